@@ -31,6 +31,7 @@ _REST_RATIO = 9  # Following takes a tenth of a core at most from the job that i
 class Subject(str, Enum):
     JOB = "job"
     LINES = "lines"
+    COMPILE = "compile"
 
 
 def _shown(flag: str, text: str) -> typer.models.OptionInfo:
@@ -43,7 +44,9 @@ def report(
         str | None,
         typer.Argument(help="A run folder, a trace file, or a folder of either.", show_default="the newest run"),
     ] = None,
-    view: Annotated[Subject | None, _shown("--view", "One subject in full: the job by part, or its lines.")] = None,
+    view: Annotated[
+        Subject | None, _shown("--view", "One subject in full: the job by part, its lines, or compiling.")
+    ] = None,
     stage: Annotated[str | None, _shown("--stage", "This stage, in place of train.")] = None,
     rank: Annotated[int | None, _shown("--rank", "This rank, in place of the first.")] = None,
     layers: Annotated[bool, _shown("--layers", "Every layer, unfolded.")] = False,

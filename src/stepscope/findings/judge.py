@@ -8,6 +8,9 @@ from stepscope.analysis.intervals import covered, joined
 from stepscope.analysis.recording import Recording
 from stepscope.findings.evidence import Stage
 from stepscope.findings.finding import Finding, RankFindings
+from stepscope.findings.rules.compile.first_compiles import first_compiles
+from stepscope.findings.rules.compile.graph_breaks import graph_break
+from stepscope.findings.rules.compile.recompiles import recompilation, recompile_limits
 from stepscope.findings.rules.device.allocator_churn import allocator_churn
 from stepscope.findings.rules.device.blocking_copy import blocking_copy
 from stepscope.findings.rules.device.full_precision import full_precision
@@ -30,7 +33,7 @@ from stepscope.link.roles import Role
 from stepscope.tables.catalog import Tables
 
 _STAGE_RULES = (
-    *(stops.recompilation, stops.checkpoints, stops.collections, growth),
+    *(recompilation, stops.checkpoints, stops.collections, growth),
     *(loader_restarts, input_bound.slow_loader, cores.crowded_cores),
     *(needless_work.padding, needless_work.repeated_results),
     *(debug_mode.untraced_anomaly_detection, debug_mode.launch_blocking, debug_mode.gradients_in_evaluation),
@@ -41,13 +44,15 @@ _WINDOW_RULES = (
     *(debug_mode.anomaly_detection, input_bound.slow_generator),
     *(needless_work.unused_gradients, needless_work.frozen_layers, needless_work.indexing_in_a_loop),
     *(dense_embedding, unfused_optimizer, allocator_churn),
-    *(blocking_copy, scalar_reads, tiny_operators.loops, tiny_operators.whole_model, python_time, full_precision),
+    *(blocking_copy, scalar_reads, tiny_operators.loops, graph_break),
+    *(tiny_operators.whole_model, python_time, full_precision),
 )
 
 
 def rank_findings(recording: Recording, tables: Tables) -> RankFindings:
     """Warm-up steps say nothing of the rest of a run."""
-    steps, found = recording.steps, RankFindings({None: list(outside_steps(recording))})
+    of_compiling = *first_compiles(recording, tables), *recompile_limits(tables.compilations)
+    steps, found = recording.steps, RankFindings({None: [*outside_steps(recording), *of_compiling]})
     for name in steps.stage_names:
         if (steps.kind[steps.baseline(name)] != WARMUP).any() and (stage := Stage(name, recording, tables)).step_us > 0:
             findings = [*(finding for rule in _STAGE_RULES for finding in rule(stage)), *_in_windows(stage)]

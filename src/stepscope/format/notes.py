@@ -45,7 +45,27 @@ class StallNote(TypedDict):
     stack: list[Frame]  # Outermost first.
 
 
-Note = WarningNote | StallNote
+CompilationKind = Literal["compile", "recompile", "graph_break", "fallback"]
+# What the compiler's cache did. A miss is `lost` where the same graph had been compiled before, or soon will be again.
+CacheResult = Literal["hit", "miss", "lost", "off"]
+BACKWARD_PASS, CUDA_GRAPH = "its backward pass", "recording a CUDA graph"  # Reasons to compile once more.
+LIMIT_REACHED = "the limit of recompilations was reached"  # Then the guard that failed last.
+
+
+class CompilationNote(TypedDict):
+    """Something that `torch.compile` did."""
+
+    note: Literal["compilation"]
+    kind: CompilationKind
+    start_ns: int  # Since 1970.
+    duration_us: float | None  # None for a graph break, whose time is in its function's compile.
+    frame: Frame | None
+    reason: str | None
+    cache: CacheResult | None  # None where Inductor compiled nothing.
+    keys: list[str]  # Of the graphs that missed the cache.
+
+
+Note = WarningNote | StallNote | CompilationNote
 
 
 def site_of(stack: list[Frame]) -> str | None:

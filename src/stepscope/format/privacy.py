@@ -16,6 +16,12 @@ _QUANTITY = re.compile(
     r"|gpus?|devices|nodes|rank|layers?|heads?|dim|depth|width|len|length|precision|fp16|bf16|amp|compile)$"
 )
 _URL = re.compile(r"(?P<scheme>\b[a-z][a-z0-9+.-]{0,30}://)(?:\S*@)?(?P<place>[^\s?#;]*)(?P<query>[?#;]\S*)?", re.I)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?"""
+_KEY = r"\['[a-z_]{1,30}\d{0,3}'\]"
+_VALUE = re.compile(
+    rf"(?P<kept>(?<=tensor )'(?:{_KEY}|[\w.]|\[\d{{1,7}}\])+'(?= )|{_KEY}|(?<=\w)'(?=[st] ))|{_QUOTED}|\d{{8,}}"
+)
+_LONGEST_REASON = 240
 
 
 def safe_command(words: Sequence[str]) -> list[str]:
@@ -26,6 +32,13 @@ def safe_command(words: Sequence[str]) -> list[str]:
 def safe_urls(text: str) -> str:
     """Keeps only the scheme, the host and the path of each URL in a text."""
     return _URL.sub(lambda url: url["scheme"] + url["place"], text)
+
+
+def safe_reason(text: str) -> str:
+    """Keeps the first line of a compiler's message, without the program's strings, long numbers and comments."""
+    line = text.strip().partition("\n")[0][: 4 * _LONGEST_REASON]
+    shown = _VALUE.sub(lambda found: found["kept"] or "…", safe_urls(line))
+    return shown.partition("#")[0].strip()[:_LONGEST_REASON]
 
 
 def _safe_word(word: str, before: str) -> str:

@@ -5,8 +5,8 @@ from stepscope.format.binary_log import header, record_of
 PHASES = ("data", "forward", "backward", "optimizer", "other")
 DATA, FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
 
-KINDS = ("steady", "warmup", "disturbed")
-STEADY, WARMUP, DISTURBED = range(len(KINDS))
+KINDS = ("steady", "warmup", "disturbed", "compiling")
+STEADY, WARMUP, DISTURBED, COMPILING = range(len(KINDS))
 
 # Bits of `flags`.
 TRACED = 1

@@ -7,6 +7,7 @@ spelling of the name for those who open the file in Perfetto, and the header hol
 import re
 from typing import Literal, NamedTuple, TypedDict
 
+from stepscope.format.compiled import CompiledNotes
 from stepscope.format.memory import MemorySightings
 from stepscope.format.notes import Frame
 
@@ -16,6 +17,9 @@ STEP_PREFIX = "ProfilerStep#"  # Then the step's number in its stage.
 PHASE_PREFIX = "phase:"  # Then a phase. Such spans may nest, and the innermost counts. In none, it is `other`.
 LAYER_PREFIX = "layer#"  # Then an index into `layers`. One span for each call.
 SPAN_PREFIX = "span#"  # Then an index into `spans`.
+GRAPH_PREFIX = "graph#"  # Then an index into `graph_uses`. One span for each run of a compiled graph's forward.
+CODE_PREFIX = "code#"  # Then an index into `code_uses`. One span for each run of generated code, in either pass.
+LAUNCH_PREFIX = "launch#"  # Then an index into the launches of the code around it.
 PAUSE_LABEL = "stepscope:pause"  # Our own work inside a step.
 # Only format 1 has these two.
 PARTIAL_LABEL = "stepscope:partial"  # What began as a step, and is no whole one of this window.
@@ -99,3 +103,4 @@ class WindowNotes(_Window, total=False):
     unused_gradients: UnusedGradients
     line_changes: LineChanges
     repeated_results: list[RepeatedResult]
+    compiled: CompiledNotes

@@ -9,6 +9,7 @@ import numpy as np
 
 from stepscope.format.step_log import BACKWARD, OPTIMIZER, OTHER, PHASES
 from stepscope.format.window import HEADER_KEY, WindowNotes
+from stepscope.link.compiled.spans import compiled_spans
 from stepscope.link.launches import calling_threads, launches, placing_rows
 from stepscope.link.layer_names import named_layers
 from stepscope.link.nesting import less_children, look_up, nearest, parents, rows_of
@@ -30,7 +31,8 @@ def link(trace: Trace) -> Window:
     work = rows_of(trace.of_kind(*DEVICE_WORK))
     launch = launches(trace, work)
     layers, layer_of_name = named_layers(trace, notes, parent)
-    owned = owners(trace, has, parent, is_node, layers, layer_of_name, work, launch)
+    compiled = compiled_spans(trace, has, notes, parent, is_node, layers, layer_of_name)
+    owned = owners(trace, has, parent, is_node, layers, layer_of_name, work, launch, compiled)
 
     steps = traced_steps(trace, has, notes, is_operator, owned.outer_nodes)
     if notes is None:
@@ -66,6 +68,7 @@ def link(trace: Trace) -> Window:
         known_phases=tuple(phase for phase in range(len(PHASES)) if phase in spans or phase == OTHER),
         forward_calls=owned.forward_calls,
         charges=owned.charges,
+        compiled=compiled,
     )
 
 

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepscope.link.compiled.sharing import heaviest_layers, shared_charges
 from stepscope.link.nesting import less_children, look_up, nearest, rows_of
 from stepscope.link.nodes import makers
 from stepscope.link.roles import COLLECTIVES, Role, Roles
-from stepscope.link.window import Charges, Layer
+from stepscope.link.window import Charges, Compiled, Layer
 from stepscope.read.trace import HOST_KINDS, NONE, Indices, Mask, Times, Trace
 
 
@@ -28,10 +29,14 @@ def owners(
     layer_of_name: Indices,
     work: Indices,
     launch: Indices,
+    compiled: Compiled | None,
 ) -> Owners:
     """Ownership changes only at a few spans, here called holders. Every other span takes its holder's."""
     is_host = trace.of_kind(*HOST_KINDS)
-    is_holder = is_node | is_host & ((layer_of_name != NONE).take(trace.name) | has(Role.PAUSE))
+    is_compiled = has(Role.GRAPH_MARK, Role.LAUNCH_MARK)
+    is_holder = (
+        is_node | is_compiled | is_host & ((layer_of_name != NONE).take(trace.name) | has(Role.PAUSE, Role.COMPILING))
+    )
     is_exchange = _gradient_exchanges(has, parent, is_node) if layers else np.zeros_like(is_node)
     is_holder |= is_exchange
     rows = rows_of(is_holder)
@@ -49,13 +54,15 @@ def owners(
     if layers:
         source[node] = look_up(holder, makers(trace, has, rows[node]))
         _name_accumulations(trace, has, rows, outer, node, is_marker, source)
+    is_part = is_compiled[rows] & (own_layer == NONE)  # Of whatever is around it, until it is shared out.
+    source[is_part] = outer[is_part]
     owner = nearest(own_layer != NONE, source)
 
     # A recomputation does not belong to the node that it happens to run in.
     caller = np.where(is_call & np.append(is_call, False)[outer], outer, np.int32(NONE))
     scope, scopes = _scopes(layers, own_layer, caller, is_call)
     is_forward_call = is_call & ~in_backward
-    is_pause = ~(node | is_exchange[rows]) & (own_layer == NONE)
+    is_pause = ~(node | is_exchange[rows] | is_part) & (own_layer == NONE)
     forward_scope = look_up(scope, nearest(is_forward_call | is_pause, outer))
     backward_scope = np.where(in_backward, look_up(scope, owner), np.int32(NONE))
 
@@ -66,13 +73,20 @@ def owners(
         ns=np.concatenate([less_children(_lengths(trace, rows), inner, outer[inner]), _lengths(trace, work)]),
         forward_scope=look_up(forward_scope, charged),
         backward_scope=look_up(backward_scope, charged),
+        estimated_scope=np.full(len(charged), NONE, dtype=np.int32),
         scopes=scopes,
     )
+    layer, is_backward = look_up(look_up(own_layer, owner), holder), np.append(in_backward, False).take(holder)
+    if compiled is not None:
+        compiled.kernel[work] = look_up(compiled.kernel, launch)
+        called = {*own_layer[is_call].tolist(), *compiled.call_layers.tolist()}
+        charges = shared_charges(charges, compiled, has(Role.LAUNCH_MARK) | ~is_host, is_backward, layers, called)
+        layer = heaviest_layers(compiled, layer)
     return Owners(
-        layer=look_up(look_up(own_layer, owner), holder),
-        is_backward=np.append(in_backward, False).take(holder),
+        layer=layer,
+        is_backward=is_backward,
         charges=charges,
-        forward_calls=rows[is_forward_call],
+        forward_calls=rows[is_forward_call & ~is_compiled[rows]],
         outer_nodes=rows[node & (outer == NONE)],
     )
 

@@ -27,12 +27,16 @@ class Role(Enum):
     PAUSE = _SPAN, f"^{ours.PAUSE_LABEL}$"
     LAYER_CALL = (*_SPAN, Kind.PYTHON), rf"^({ours.LAYER_PREFIX}\d|nn\.Module: |\[pl\]\[module\])"
     GRADIENT_MARK = _SPAN, f"^{ours.GRADIENT_PREFIX}"
+    GRAPH_MARK = _SPAN, rf"^{ours.GRAPH_PREFIX}\d{{1,9}}$"
+    CODE_MARK = _SPAN, rf"^{ours.CODE_PREFIX}\d{{1,9}}$"
+    LAUNCH_MARK = _SPAN, rf"^{ours.LAUNCH_PREFIX}\d{{1,9}} "
     LABEL = _SPAN, rf"^({ours.SPAN_PREFIX}|\[pl\])"  # Of `stepscope.span`, or of Lightning's.
     BOOKKEEPING = _SPAN, rf"^({ours.PARTIAL_LABEL}|Optimizer\.\w+#|enumerate\(Data)"
     WRAPPER = (
         _SPAN,
         r"^DistributedDataParallel\.|CompiledFxGraph|^Torch-Compiled Region|^Pregraph bytecode|^AOTDispatcher",
     )
+    GENERATED_CODE = _SPAN, "CompiledFxGraph"
     COMPILING = _SPAN, r"\(dynamo_timed\)$|^entire_frame_compile"
 
     FETCH = _SPAN, r"^enumerate\(DataLoader\)#|^\[pl\]\[profile\].*_next$"
@@ -106,7 +110,8 @@ class Role(Enum):
     )  # fmt: skip
 
 
-LOOP_MARKS = (Role.STEP, Role.PHASE, Role.PAUSE, Role.LAYER_CALL, Role.GRADIENT_MARK, Role.BOOKKEEPING)
+COMPILED_MARKS = (Role.GRAPH_MARK, Role.CODE_MARK, Role.LAUNCH_MARK)
+LOOP_MARKS = (Role.STEP, Role.PHASE, Role.PAUSE, Role.LAYER_CALL, Role.GRADIENT_MARK, Role.BOOKKEEPING, *COMPILED_MARKS)
 ARITHMETIC = (
     *(Role.PRODUCT, Role.ADDED_PRODUCT, Role.CONVOLUTION, Role.ATTENTION, Role.RECURRENT_LAYER),
     Role.UNCOUNTED_ARITHMETIC,

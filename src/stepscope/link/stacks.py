@@ -91,6 +91,10 @@ class Stack:
         return any(_module(frame.file) == "torch.utils.data._utils.fetch" for frame in self.frames)
 
     @property
+    def is_in_generated_code(self) -> bool:
+        return any(function_name(frame) == "torch._inductor.output_code.__call__" for frame in self._below)
+
+    @property
     def is_in_torch(self) -> bool:
         return any(_package(frame) == "torch" for frame in self._below[-1:])
 

@@ -19,7 +19,11 @@ def traced_steps(
 ) -> list[TracedStep]:
     steps = _marked(trace, has)
     if notes is not None:
-        whole = set(notes["steps"])
+        whole, compiles = set(notes["steps"]), trace.start[has(Role.COMPILING)]
+        # A step that compiles is like no other, and counts only where all do.
+        whole = (
+            whole - {step.number for step in steps if ((step.start <= compiles) & (compiles < step.end)).any()} or whole
+        )
         return [step._replace(is_stub=step.number not in whole) for step in steps]
     steps = steps or _inferred(trace, has, nodes)
     if len(steps) < 2:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stepscope.format.notes import Frame
 from stepscope.format.window import WindowNotes
 from stepscope.link.nesting import covering
 from stepscope.link.roles import Roles
@@ -36,7 +37,44 @@ class Charges(NamedTuple):
     ns: Times
     forward_scope: Indices  # Into `scopes`. A piece has both where `autograd.grad` runs inside a forward.
     backward_scope: Indices
+    estimated_scope: Indices  # Those of its layers that it is only a share of a fused kernel for.
     scopes: list[frozenset[int]]  # Sets of indices into `Window.layers`.
+
+
+class Part(NamedTuple):
+    """An operation of the program's, with its share of a launch."""
+
+    share: float
+    layers: tuple[int, ...]  # The calls that it is in, outermost first.
+    operator: str
+    line: Frame | None
+
+
+class Kernel(NamedTuple):
+    """One launch of generated code, for one set of layers: a fused kernel, or an operator that Inductor calls whole."""
+
+    name: str
+    is_generated: bool
+    is_backward: bool
+    parts: list[Part]  # The largest first. Empty where nothing is known.
+
+
+class GraphRun(NamedTuple):
+    row: int
+    ends_at: Frame | None  # The graph break that ends it.
+    is_resumed: bool
+    unseen: str | None  # Why it counts as one unit, where it holds layers.
+
+
+class Compiled(NamedTuple):
+    """What ran under `torch.compile`."""
+
+    runs: list[GraphRun]
+    kernels: list[Kernel]
+    kernel: Indices  # For each row in a launch, or started by one: into `kernels`.
+    call_rows: Indices  # With the next, the calls of layers inside graphs. They have no spans, so a row is the graph's.
+    call_layers: Indices
+    without_backward: frozenset[int]  # Layers whose backward ran unseen.
 
 
 @dataclass(frozen=True)
@@ -72,6 +110,7 @@ class Window:
 
     forward_calls: Indices  # The rows of the layers' calls, but for recomputation.
     charges: Charges
+    compiled: Compiled | None
 
     @property
     def whole_steps(self) -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from stepscope.analysis.compiled.compilations import compilation_rows
+from stepscope.analysis.compiled.kernels import compiled_kernel_rows, unseen_warnings
 from stepscope.analysis.device.copies import copy_rows
 from stepscope.analysis.device.critical_path import critical_path_rows
 from stepscope.analysis.device.devices import device_rows
@@ -46,7 +48,7 @@ ReadWindow = Callable[[str, Progress | None], Window]
 
 # The tables that grow with the model, and that a large job keeps for only a few of its ranks.
 DETAIL_TABLES = (
-    *("layer_steps", "layer_work", "operator_shapes", "roofline"),
+    *("layer_steps", "layer_work", "operator_shapes", "roofline", "compiled_kernels"),
     *("lines", "library", "source"),
     *("critical_path", "memory_curve", "checkpointing"),
 )
@@ -159,7 +161,8 @@ def _tables(recording: Recording, peak_flops: float | None) -> Tables:
     layers = with_activations(recording, with_flops(recording, layer_rows(recording)))
     return Tables(
         warnings=[note["text"] for note in recording.notes if note["note"] == "warning"]
-        + [warning for window in recording.windows for warning in window.trace.warnings],
+        + [warning for window in recording.windows for warning in window.trace.warnings]
+        + unseen_warnings(recording),
         job=job_rows(recording),
         activities=activity_rows(recording),
         stages=stage_rows(recording),
@@ -173,6 +176,8 @@ def _tables(recording: Recording, peak_flops: float | None) -> Tables:
         operators=operator_rows(recording),
         operator_shapes=operator_shape_rows(recording),
         kernels=kernel_rows(recording),
+        compiled_kernels=compiled_kernel_rows(recording),
+        compilations=compilation_rows(recording),
         devices=device_rows(recording),
         copies=copy_rows(recording),
         critical_path=critical_path_rows(recording),

@@ -9,7 +9,7 @@ import numpy as np
 from stepscope.format.about import About
 from stepscope.format.binary_log import Columns, parse
 from stepscope.format.layout import ABOUT_FILE, NOTES_LOG, STEP_LOG
-from stepscope.format.notes import Note, StallNote, WarningNote
+from stepscope.format.notes import CompilationNote, Note, StallNote, WarningNote
 from stepscope.format.privacy import safe_command, safe_urls
 from stepscope.format.step_log import EPOCH_START, FIELDS, FORMAT_1_FIELDS, KINDS, OTHER, PHASES, TRACED, WARMUP
 from stepscope.read import files
@@ -19,6 +19,7 @@ from stepscope.tables.steps import Floats, Mask, Steps
 
 _COUNTERS = ("compiles", *(name for name, _ in FIELDS[FIELDS.index(("gc_us", "f")) :]))
 _ABOUT_TYPES = get_type_hints(About)
+_NOTE_TYPES = {"stall": StallNote, "compilation": CompilationNote}
 Damage = dict[str, str]  # A warning for each file that is not whole, by the file's name.
 
 
@@ -51,7 +52,7 @@ def read_notes(folder: str) -> list[Note]:
     for line in (files.read_if_there(files.join(folder, NOTES_LOG)) or b"").splitlines():
         with suppress(RecursionError, msgspec.ValidationError):
             found = json_object(line)
-            note: Any = msgspec.convert(found, StallNote if found.get("note") == "stall" else WarningNote)
+            note: Any = msgspec.convert(found, _NOTE_TYPES.get(str(found.get("note")), WarningNote))
             notes.append(note | {"text": safe_urls(note["text"])} if "text" in note else note)
     return notes
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from stepscope.format.notes import CompilationNote
 from stepscope.format.step_log import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER
 from stepscope.record.marker import STEPS_LOOKED_INTO, Marker, Version
 from stepscope.record.marks import BATCHES, CHECKPOINT, COMPILE, GC, SAMPLES, TRAIN, Kind, Mark
@@ -151,11 +152,34 @@ class Listener:
             self._note_site("collect_site")
         self._stops.begin(GC)
 
-    def compilation(self, is_start: bool, is_new_frame: bool) -> None:
+    def compiling(self, is_start: bool, is_new_frame: bool) -> None:
         if is_start:
             self._stops.begin(COMPILE, is_new_frame)
         else:
             self._stops.end(COMPILE)
+
+    def compiled(self, notes: list[CompilationNote]) -> None:
+        try:
+            self._recording.files.note_compilations(notes)
+            self._recording.job.show_source_of(note["frame"] for note in notes if note["frame"])
+        except Exception as error:
+            self._fail(error)
+
+    def cannot_follow_compiler(self, error: Exception) -> None:
+        self._recording.warn(
+            f"stepscope cannot follow all that torch.compile does in torch {torch.__version__}.", error
+        )
+
+    def model_among(self, modules: list[Any]) -> Any:
+        try:
+            if self._recording.thread != get_ident() or self._clock.is_paused:
+                return next((each for each in modules if each is not None), None)
+            callees = [self._meet(each) for each in modules if each is not None]
+            chosen = max(callees, key=lambda callee: callee.has_parameters, default=None)
+            return chosen and chosen.module()
+        except Exception as error:
+            self._fail(error)
+            return None
 
     def other_profiler_starts(self) -> None:
         try:
@@ -235,9 +259,7 @@ class Listener:
 
     def _call_begins(self, module: torch.nn.Module) -> Token | None:
         clock, models, last = self._clock, self._models, self._marker.last
-        if (callee := models.callees.get(id(module))) is None:
-            with clock.pause():
-                callee = models.meet(module)
+        callee = self._meet(module)
         # A loss, a metric or a transform begins no step, and is forward only on the way to a backward pass.
         is_helper = not (callee.has_parameters or callee.is_entered_directly)
         is_helper = is_helper and (callee.is_loss or models.any_has_parameters)
@@ -254,11 +276,18 @@ class Listener:
             if is_same_method and (mark.site is NOWHERE or not last.site.way_to(mark.site)[1]):
                 self._count_as_forward(gap)
         if (window := self._windows.open) is not None and window.layers is not None:
-            if callee not in window.layers.met:
-                with clock.pause():
-                    window.layers.meet(callee)
+            self._meet(module)  # The window may have opened only now.
             window.layers.call_begins(callee)
         return self._call_ends, outer, None if mark is self._update else mark, (callee, mark, nodes_made())
+
+    def _meet(self, module: torch.nn.Module) -> Callee:
+        if (callee := self._models.callees.get(id(module))) is None:
+            with self._clock.pause():
+                callee = self._models.meet(module)
+        if (window := self._windows.open) is not None and window.layers is not None and callee not in window.layers.met:
+            with self._clock.pause():
+                window.layers.meet(callee)
+        return callee
 
     def _count_as_forward(self, gap: Mark) -> None:
         """Since one of its parts returned, a model's own method has run."""

@@ -181,6 +181,7 @@ class Recorder(Directions):
         self._make_parts(parents.settings, parents.tracing, Clock(), WholeJob())
         self._has_launcher, self._is_closed = True, is_helper
         hook_state.watch_layers(None)
+        hook_state.graph_marks = None
         hook_state.listen(None if is_helper else self._listener)
         return parents
 

@@ -4,6 +4,7 @@ from typing import get_args, get_type_hints
 
 from msgspec import Struct
 
+from stepscope.tables.compiled import CompilationRow, CompiledKernelRow
 from stepscope.tables.device import CopyRow, CriticalPathRow, DeviceRow, KernelRow
 from stepscope.tables.findings import FindingRow
 from stepscope.tables.flops import RooflineRow, UtilisationRow
@@ -40,6 +41,8 @@ class Tables(Struct):
     operator_shapes: list[OperatorShapeRow] = []
     annotations: list[AnnotationRow] = []
     kernels: list[KernelRow] = []
+    compiled_kernels: list[CompiledKernelRow] = []
+    compilations: list[CompilationRow] = []
     devices: list[DeviceRow] = []
     copies: list[CopyRow] = []
     critical_path: list[CriticalPathRow] = []

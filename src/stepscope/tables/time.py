@@ -42,6 +42,7 @@ class LayerRow(Struct):
     backward_device_us: float | None
     flops: float | None = None
     activation_bytes: float | None = None
+    estimated: float = 0.0  # How much of its time is a share of kernels that were fused across its edge.
 
     @property
     def host_us(self) -> float:
@@ -63,6 +64,7 @@ class LayerStepRow(Struct):
     backward_us: float | None
     forward_device_us: float | None
     backward_device_us: float | None
+    estimated: float = 0.0
 
 
 class OperatorRow(Struct):

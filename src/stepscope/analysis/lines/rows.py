@@ -3,7 +3,7 @@
 from collections import Counter
 
 from stepscope.analysis.lines.samples import Sampled, cpu_us, grouped, main_callee, samples_of, total_us
-from stepscope.analysis.lines.traced import backward_us, device_us
+from stepscope.analysis.lines.traced import backward_us, compiled_shares, device_us
 from stepscope.analysis.recording import Recording
 from stepscope.analysis.remembering import once_for_each
 from stepscope.format.samples import MAIN, STEPS
@@ -20,7 +20,7 @@ def line_rows(recording: Recording) -> list[LineRow]:
     samples = samples_of(recording).rows
     launched = {stage: device_us(recording, stage) for stage in recording.steps.stage_names if samples}
     on_device: Counter[object] = Counter()
-    shared = _with_backward_by_line(recording).copy()
+    shared = _with_traced_lines(recording).copy()
     for name, by_line in launched.items():
         for (during, frame), us in by_line.items():
             on_device.update({(MAIN, STEPS, name, during, frame[:2]): us})
@@ -40,7 +40,7 @@ def library_rows(recording: Recording) -> list[LibraryRow]:
     samples = samples_of(recording)
     under = (
         row
-        for row in _with_backward_by_line(recording)
+        for row in _with_traced_lines(recording)
         if row.process == MAIN and row.stack.library and row.stack.line in samples.drivers
     )
     by_function = grouped(under, lambda row: (*row[1:4], *row.stack.own[-1][:2], function_name(row.stack.library[-1])))
@@ -68,13 +68,18 @@ def source_rows(recording: Recording) -> list[SourceRow]:
 
 
 @once_for_each
-def _with_backward_by_line(recording: Recording) -> list[Sampled]:
-    """A sample in backward shows only the call of it. A window says which forward lines made its work."""
+def _with_traced_lines(recording: Recording) -> list[Sampled]:
+    """A sample in backward or in compiled code shows only the call of it. A window says which lines made its work."""
     samples = samples_of(recording)
-    by_stage = grouped(samples.rows, lambda row: row.stage if row.phase == PHASES[BACKWARD] else None)
-    rows = by_stage.pop(None, [])
-    for stage, own in by_stage.items():
-        by_line, whole_us, whole_cpu_us = backward_us(recording, stage or ""), total_us(own) or 1, cpu_us(own)
+    by_place = grouped(samples.rows, lambda row: (row.stage, row.phase) if _hides_its_lines(row) else None)
+    rows = by_place.pop(None, [])
+    for own in by_place.values():
+        stage, phase, whole_us, whole_cpu_us = own[0].stage or "", own[0].phase, total_us(own) or 1, cpu_us(own)
+        if phase == PHASES[BACKWARD]:
+            by_line = backward_us(recording, stage)
+        else:
+            shares = compiled_shares(recording, stage, PHASES.index(phase or ""))
+            by_line = {frame: share * whole_us for frame, share in shares.items()}
         # Under a line that runs whole steps, the samples' own library frames say more.
         by_line = {frame: us for frame, us in by_line.items() if frame not in samples.drivers}
         left = max(1 - sum(by_line.values()) / whole_us, 0)
@@ -83,3 +88,9 @@ def _with_backward_by_line(recording: Recording) -> list[Sampled]:
             cpu = whole_cpu_us and whole_cpu_us * us / whole_us
             rows.append(own[0]._replace(stack=Stack([frame]), us=us, cpu_us=cpu))
     return rows
+
+
+def _hides_its_lines(row: Sampled) -> bool:
+    if (row.process, row.part) != (MAIN, STEPS) or row.phase is None or row.stack.activity is Activity.COMPILING:
+        return False
+    return row.phase == PHASES[BACKWARD] or row.stack.is_in_generated_code

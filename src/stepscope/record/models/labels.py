@@ -26,6 +26,7 @@ class LayerLabels:
         self._indices: dict[tuple[str, str], int] = {}
         self._labelled: dict[Model, bool] = {}
         self._labels: dict[int, str] = {}
+        self._layers: dict[int, int] = {}  # Like the labels, by the id of a module.
         self._references: list[object] = []
         self._open_span = open_span
         self._direct_calls = DirectCalls(self._labels, open_span, hook)
@@ -42,6 +43,10 @@ class LayerLabels:
             # A compiled model is met as the module around it.
             self._labelled[model] = self._label_all(model, called if is_whole else root)
         self.met[callee] = self._labelled[model]
+
+    def layer_of(self, module: nn.Module | None) -> int:
+        """Its place in the notes, or -1."""
+        return -1 if module is None else self._layers.get(id(unwrapped(module)), -1)
 
     def call_begins(self, callee: Callee) -> None:
         if self.met.get(callee):
@@ -63,15 +68,12 @@ class LayerLabels:
     def _label_all(self, model: Model, root: nn.Module) -> bool:
         layers = list(named_layers(root))
         shared = Counter(id(each) for _, module, _ in layers for each in module.parameters(recurse=False))
-        unit: str | None = None  # How the names begin inside the compiled layer that the walk is in.
         for name, module, compiled in layers:
-            if unit is not None and name.startswith(unit):
-                continue
-            unit = None if compiled is None else name and f"{name}."
             index = self._indices.setdefault((model.name, name), len(self._notes))
             if index == len(self._notes):
                 self._notes.append(LayerNote(model=model.name, name=name, type=type_name(module)))
             note, text = self._notes[index], label(LAYER_PREFIX, index, name or model.name)
+            self._keep(self._layers, module, index)
             if compiled is not None:
                 note["compiled"] = True
                 self._keep(self._labels, compiled, text)

@@ -11,6 +11,7 @@ from torch import nn
 
 from stepscope.record.models.names import named_layers, type_name, unwrapped
 from stepscope.record.patches import torch_private
+from stepscope.record.system.variables import variables_of
 
 _MOST_STRAYS = 8  # Of one type. A loss that is made anew in each step is then not worth a search for its owner.
 
@@ -132,20 +133,9 @@ def _running_modules(called: nn.Module) -> list[nn.Module]:
     while frame is not None:
         code = frame.f_code
         if code.co_varnames[:1] == ("self",) and code.co_argcount and code.co_name != "__init__":
-            candidate = _self_of(frame)
+            with variables_of(frame) as variables:
+                candidate = variables.get("self")
             if isinstance(candidate, nn.Module) and unwrapped(candidate) is not unwrapped(called):
                 running.append(unwrapped(candidate))
         frame = frame.f_back
     return running[::-1]
-
-
-def _self_of(frame: FrameType) -> nn.Module:
-    names = frame.f_locals
-    found: nn.Module = names.get("self")  # type: ignore[assignment]
-    # Before Python 3.13 this is a copy that the frame keeps, with its tensors. It must stay whole for a debugger,
-    # and for a method that has called `locals()`.
-    is_ours = "locals" not in frame.f_code.co_names and "vars" not in frame.f_code.co_names
-    if type(names) is dict and is_ours and sys.gettrace() is None and sys.getprofile() is None:
-        for name in frame.f_code.co_varnames:
-            names.pop(name, None)
-    return found

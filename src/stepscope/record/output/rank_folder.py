@@ -10,10 +10,11 @@ from typing import cast
 
 from stepscope.format.about import About, StageFacts
 from stepscope.format.layout import ABOUT_FILE, NOTES_LOG, SAMPLES_FILE, STEP_LOG, appearing_whole
-from stepscope.format.notes import Note, WarningNote
+from stepscope.format.notes import CompilationNote, Note, WarningNote
 from stepscope.format.privacy import safe_urls
 from stepscope.format.samples import Account
 from stepscope.record.output import describe, run_folder
+from stepscope.record.output.compilations import Compilations
 from stepscope.record.output.step_log import StepLog
 from stepscope.record.settings import Settings
 from stepscope.record.system import launcher
@@ -30,6 +31,7 @@ class RankFolder:
         self.is_broken = False
         self._out, self._name, self._owner = out, name, owner
         self._warnings: list[str] = []
+        self._compilations = Compilations()
         self._written_about = ""
         self._earlier_accounts: object = None
 
@@ -56,6 +58,7 @@ class RankFolder:
         launcher.tell_launcher(f"run {path.parent}")
         for text in self._warnings:
             self.note(WarningNote(note="warning", text=text))
+        self.note_compilations([])
         return path
 
     def write_about(self, stage_facts: dict[str, StageFacts]) -> None:
@@ -80,6 +83,13 @@ class RankFolder:
                     file.write(json.dumps(note) + "\n")
             except OSError as error:
                 self.cannot_write(error)
+
+    def note_compilations(self, notes: list[CompilationNote]) -> None:
+        if not self._compilations.add(notes):
+            self.warn("torch.compile did more than the run can list, so the later compilations are only timed.")
+        if self.path is not None and self.log is not None:
+            for note in self._compilations.take(self.path):
+                self.note(note)
 
     def warn(self, text: str, error: BaseException | str | None = None, aloud: bool = True) -> None:
         """Another's message may hold anything, so it goes to standard error alone, and the run keeps its type."""

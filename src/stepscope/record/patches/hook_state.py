@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
+from stepscope.format.notes import CompilationNote
 from stepscope.record.marks import Kind
 
 TraceSpan = AbstractContextManager[object]
@@ -27,12 +28,27 @@ class Listener(Protocol):
 
     def collection(self, is_start: bool, generation: int) -> None: ...
 
-    def compilation(self, is_start: bool, is_new_frame: bool) -> None: ...
+    def compiling(self, is_start: bool, is_new_frame: bool) -> None: ...
+
+    def compiled(self, notes: list[CompilationNote]) -> None: ...
+
+    def cannot_follow_compiler(self, error: Exception) -> None: ...
+
+    def model_among(self, modules: list[Any]) -> Any:
+        """Of the modules that a compiled function runs, the one that it counts as a call of. None for no model."""
 
     def other_profiler_starts(self) -> None: ...
 
     def made(self, thing: object) -> None:
         """A loader, an optimizer, or a switch of anomaly detection."""
+
+
+class GraphMarks(Protocol):
+    """A window's spans in compiled code."""
+
+    def graph_runs(self, graph: Any, roots: list[Any], arguments: tuple[Any, ...]) -> TraceSpan: ...
+
+    def mark_generated_code(self) -> None: ...
 
 
 class HookState:
@@ -50,6 +66,7 @@ class HookState:
         self.label_of: LabelOf = _no_label  # By a module's id.
         self.open_span: Callable[[str], TraceSpan] = nullcontext
         self.watchers: dict[int, Watcher] = {}  # For layers whose arguments matter. They make their own spans.
+        self.graph_marks: GraphMarks | None = None
         self._label_of: LabelOf = _no_label
 
     def listen(self, listener: Listener | None) -> None:

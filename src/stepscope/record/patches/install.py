@@ -3,6 +3,7 @@
 import functools
 
 from stepscope.record.patches import interruptions, modules, training, workers
+from stepscope.record.patches.compiler import frames, graphs
 
 
 @functools.cache
@@ -13,7 +14,8 @@ def install() -> tuple[str, ...]:
     training.patch_saves()
     training.patch_generation()
     interruptions.patch_collections()
-    interruptions.patch_compilations()
+    frames.patch_frames()
+    graphs.patch_graphs()
     is_seen = {
         "DataLoader fetches": training.patch_fetches(),
         "inside a DataLoader's workers": workers.patch_workers(),

@@ -1,13 +1,11 @@
-"""Wrappers on what interrupts a loop: the garbage collector, the compiler, and the program's own profilers."""
+"""Wrappers on what interrupts a loop: the garbage collector, and the program's own profilers."""
 
 import functools
 import gc
-from types import ModuleType
 from typing import Any
 
 from stepscope.record.patches.hook_state import hook_state
 from stepscope.record.patches.torch_private import Function, find, hide_from_dynamo, wrap
-from stepscope.record.system.imports import when_imported
 
 
 def patch_collections() -> None:
@@ -17,26 +15,6 @@ def patch_collections() -> None:
 
     hide_from_dynamo(report, with_callees=True)
     gc.callbacks.append(report)
-
-
-def patch_compilations() -> None:
-    """Callbacks that are registered with Dynamo would not outlive `torch.compiler.reset()`."""
-
-    def telling(is_start: bool, run_callbacks: Function) -> Function:
-        def tell(*args: Any) -> None:
-            hook_state.set_compiling(is_start)
-            if (listener := hook_state.listener) is not None:
-                listener.compilation(is_start, not args or args[0].callback_trigger.name == "DYNAMO")
-            run_callbacks(*args)
-
-        hide_from_dynamo(tell, with_callees=True)
-        return tell
-
-    def watch(module: ModuleType) -> None:
-        wrap(module.callback_handler, "run_start_callbacks", functools.partial(telling, True))
-        wrap(module.callback_handler, "run_end_callbacks", functools.partial(telling, False))
-
-    when_imported("torch._dynamo.callback", watch)
 
 
 def patch_profilers() -> bool:

@@ -1,6 +1,5 @@
 """Follows the user's lines one by one, in a window's first step. That ties autograd nodes and launches to lines."""
 
-import os
 import sys
 from time import time_ns
 from types import CodeType, FrameType
@@ -11,8 +10,9 @@ from stepscope.record.patches.hook_state import hook_state
 from stepscope.record.patches.torch_private import hidden_from_dynamo, nodes_made
 from stepscope.record.patches.trace_hook import TraceHook
 from stepscope.record.sampling.results import DEAR_NS, Results
-from stepscope.record.sampling.stacks import describe, frames_from, is_users
+from stepscope.record.sampling.stacks import describe, frames_from
 from stepscope.record.system.signals import is_from_handler
+from stepscope.record.system.whose import is_outside_torch, is_users
 
 # Following slows pure Python several times. So past these it gives up for the rest of a phase, and then for good.
 _MOST_LINES, _MOST_CALLS, _MOST_LINES_IN_ALL = 20_000, 50_000, 100_000
@@ -27,7 +27,7 @@ class LineTracer:
         self._began_ns: dict[int, int] = {}  # By the id of a frame.
         self._own_files: dict[str, bool] = {}
         has_users = any(is_users(frame.f_code.co_filename) for frame in frames_from(sys._getframe()))
-        self._is_own = is_users if has_users else _is_outside_torch
+        self._is_own = is_users if has_users else is_outside_torch
         self._on_event_hook = self._on_event  # Bound once, to be known again.
         self._lines_left = self._calls_left = self._steps = 0
         self._is_on = self._is_attached = self._is_over = False
@@ -146,9 +146,3 @@ class LineTracer:
         self._note(None)
         self._is_on = False
         self._hook.remove(self._on_call)
-
-
-def _is_outside_torch(file: str) -> bool:
-    """For a program that is all installed packages."""
-    _, is_packaged, path = file.rpartition(f"-packages{os.sep}")
-    return bool(is_packaged) and path.partition(os.sep)[0] not in ("torch", "stepscope")

@@ -2,37 +2,25 @@
 
 import gc
 import inspect
-import os
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from itertools import accumulate, chain, compress, repeat, takewhile
 from opcode import opmap
 from operator import attrgetter, methodcaller
-from pathlib import Path
 from traceback import walk_tb
 from types import CodeType, FrameType
 from typing import Any
 
 from stepscope.format.notes import Frame
+from stepscope.record.system.whose import OUR_FOLDER, is_users
 
 _DEEPEST = 200
 _GENERATOR_FLAGS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-_OUR_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
-_LIBRARY_FOLDERS = (
-    *(f"{sysconfig.get_path(name)}{os.sep}" for name in ("stdlib", "platstdlib", "scripts")),
-    _OUR_FOLDER,
-)
 _CALL, _PLACE = methodcaller("__call__"), attrgetter("f_code", "f_lasti")
 _ENTRY = bytes([opmap["RESUME"], 0]) if "RESUME" in opmap else None
 _MOST_STACKS = 20_000
 _MOST_KEYS = 50_000
-_LIBRARY_PARTS = ("site-packages", "dist-packages", "torchinductor_")
-# Libraries run the code that they write, such as a dataclass's, under the name that `python -c` has too.
-_IS_ONE_LINER = "-c" in sys.orig_argv[:4] and "--multiprocessing-fork" not in sys.orig_argv
-_TYPED_IN = ("<stdin>", "<ipython-input", "<python-input", *["<string>"] * _IS_ONE_LINER)
 
 
 Places = list[Any]  # Of a stack, innermost first: each frame's code, then the offset of its instruction.
@@ -112,7 +100,7 @@ def _worth_keeping(stack: list[Frame]) -> list[Frame]:
             if not is_importing and index > last_users:
                 kept.append(frame)
             is_importing = index > last_users
-        elif not frame.file.startswith(_OUR_FOLDER):
+        elif not frame.file.startswith(OUR_FOLDER):
             kept.append(frame)
             if is_importing or (frame.function == "_compile" and frame.file.endswith("convert_frame.py")):
                 break
@@ -165,10 +153,3 @@ def describe(code: CodeType, line: int | None) -> Frame:
     # A library's file holds many layers, and no source to tell them by.
     name = getattr(code, "co_qualname", "forward") if code.co_name == "forward" and not is_own else code.co_name
     return Frame(code.co_filename, line or code.co_firstlineno, name, is_own, is_generator)
-
-
-@lru_cache(maxsize=4096)
-def is_users(file: str) -> bool:
-    if file.startswith("<"):
-        return file.startswith(_TYPED_IN)
-    return not file.startswith(_LIBRARY_FOLDERS) and not any(part in file for part in _LIBRARY_PARTS)

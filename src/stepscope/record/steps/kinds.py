@@ -1,9 +1,9 @@
-"""Tells warm-up and disturbed steps from steady ones, as one stage's steps end."""
+"""Tells warm-up, compiling and disturbed steps from steady ones, as one stage's steps end."""
 
 from collections.abc import Sequence
 
-from stepscope.format.step_log import DATA, DISTURBED, PHASES, STEADY, WARMUP
-from stepscope.record.marks import BATCHES, COMPILES, TRAIN
+from stepscope.format.step_log import COMPILING, DATA, DISTURBED, PHASES, STEADY, WARMUP
+from stepscope.record.marks import BATCHES, COMPILE, COMPILES, TRAIN
 
 _LONGEST_WARMUP = 5
 _LONGEST_DRAIN = 4  # In depths of the loader's queue.
@@ -28,6 +28,8 @@ class Kinds:
             self._warmup_steps += 1
         if self._seen <= self._warmup_steps:
             return WARMUP
+        if totals[COMPILE]:
+            return COMPILING
         if is_disturbed or is_fed_by_backlog:
             return DISTURBED
         if not starts_epoch:

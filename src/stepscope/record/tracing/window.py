@@ -11,6 +11,7 @@ import torch
 from stepscope.format.step_log import FORWARD, OTHER, PHASES
 from stepscope.format.window import PAUSE_LABEL, PHASE_PREFIX, SPAN_PREFIX, STEP_PREFIX, WindowNotes, label
 from stepscope.record.marks import Mark
+from stepscope.record.models.compiled.marks import CompiledMarks
 from stepscope.record.models.labels import LayerLabels
 from stepscope.record.patches.hook_state import TraceSpan
 from stepscope.record.patches.trace_hook import TraceHook
@@ -60,6 +61,7 @@ class Window:
             if backend.tracing.mark_layers and backend.traces:
                 self.layers = layers = LayerLabels(backend.span, hook)
                 undo.callback(lambda: notes.update({"layers": layers.close(self._whole_lookups, len(self._steps))}))
+                undo.callback(self._note_compiled, CompiledMarks(backend.span, layers.layer_of))
             self.budget = Budget()
             self._undo = undo.pop_all()
 
@@ -130,6 +132,10 @@ class Window:
             write_window(exported, path, self.notes, self._steps)
         finally:
             exported.unlink(missing_ok=True)
+
+    def _note_compiled(self, marks: CompiledMarks) -> None:
+        if (compiled := marks.close()) is not None:
+            self.notes["compiled"] = compiled
 
     def _note_lines(self, tracer: LineTracer) -> None:
         self.notes["line_changes"], self.notes["repeated_results"] = tracer.stop()

@@ -258,6 +258,7 @@ class Windows:
                 self.completed |= {stage} if turn.is_last else set()
         window.stop()
         host.job.show_source_of(window.notes.get("line_changes", {"frames": []})["frames"])
+        host.job.show_source_of(window.notes.get("compiled", {"frames": []})["frames"])
         host.tell("window_closing", window.notes)
         if not window.notes["steps"] or not window.backend.writes_files:
             return

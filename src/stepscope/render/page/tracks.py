@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stepscope.format.step_log import PHASES
 from stepscope.link.names import users_name
-from stepscope.link.roles import Role
+from stepscope.link.roles import COMPILED_MARKS, Role
 from stepscope.link.window import Window
 from stepscope.read.trace import DEVICE_WORK, HOST_KINDS, NONE, Kind, Mask
 
@@ -57,13 +57,15 @@ def spans_on_tracks(window: Window, kept: Mask) -> Spans:
         )
 
     on_host = kept & trace.of_kind(*HOST_KINDS)
-    is_call = on_host & window.has(Role.LAYER_CALL) & (window.layer != NONE)
+    is_call = on_host & window.has(Role.LAYER_CALL, Role.LAUNCH_MARK) & (window.layer != NONE)
     for first, end, layer in _backward_passes(window, on_host):
         add(trace.start[first], end, _LAYERS, first_layer + layer, window.phase[first], layer, window.step[first], NONE)
     calls = np.flatnonzero(is_call)
     add_rows(calls, _LAYERS, first_layer + window.layer[calls])
 
-    is_mark = is_call | window.has(Role.STEP, *(Role.PHASE, Role.GRADIENT_MARK) if window.notes else ())
+    is_mark = is_call | window.has(
+        Role.STEP, *(Role.PHASE, Role.GRADIENT_MARK, *COMPILED_MARKS) if window.notes else ()
+    )
     tracks: list[dict[str, Any]] = [{"name": name} for name in ("Steps", "Phases", "Layers")]
     for track, rows in _work_tracks(window, on_host & ~is_mark, kept):
         add_rows(rows, len(tracks), trace.name[rows])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
+from stepscope.render.terminal.compiling import layers_of_kernels
 from stepscope.render.terminal.console import labelled, table
 from stepscope.render.terminal.view import View, share, shares
 from stepscope.tables.device import DeviceRow
@@ -26,10 +27,11 @@ def kernels(view: View) -> RenderableType | None:
     if not rows:
         return None
     whole = view.whole(view.time(row.per_step_us, row.total_us) for row in rows)
-    cells = []
+    cells, layers = [], layers_of_kernels(view)
     for row in view.first(_KERNELS, rows):
         us = view.time(row.per_step_us, row.total_us)
-        cells.append([_BOILERPLATE.sub("", row.name), view.calls(row.calls), duration(us), percent(share(us, whole))])
+        name = f"fused: {layers[row.name]} {row.name}" if row.name in layers else _BOILERPLATE.sub("", row.name)
+        cells.append([name, view.calls(row.calls), duration(us), percent(share(us, whole))])
     return table(["Kernels", "calls", view.period, "share"], cells, whole=view.options.full)
 
 

@@ -22,6 +22,7 @@ class Branch:
     weight: float  # The time that it is ranked by.
     children: list["Branch"] = field(default_factory=list)
     repeats: int = 1
+    estimated: float = 0.0  # Of its weight.
 
 
 def grow(layers: Iterable[tuple[str, str, Branch]]) -> list[Branch]:
@@ -87,6 +88,7 @@ def _sum(group: list[Branch]) -> Branch:
         type=group[0].type,
         figures=[None if None in column else sum(filter(None, column)) for column in columns],
         weight=sum(branch.weight for branch in group),
+        estimated=sum(branch.estimated for branch in group),
         children=[_sum(list(children)) for children in zip(*(branch.children for branch in group), strict=True)],
     )
 

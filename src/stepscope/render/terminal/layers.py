@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
-from stepscope.render.terminal.console import Cell, plain, table
+from stepscope.render.terminal.console import Cell, plain, table, together
 from stepscope.render.terminal.layer_tree import Branch, folded, grow, largest
 from stepscope.render.terminal.view import View, share
 from stepscope.tables.time import LayerRow, LayerStepRow
@@ -14,6 +14,7 @@ from stepscope.text import duration, percent
 
 _MOST_LINES = 8
 _LEAST_SHARE = 0.02
+_WORTH_MARKING = 0.1
 _DEEPEST = 100  # Python's own limit on recursion keeps real models well short of this.
 
 
@@ -39,7 +40,8 @@ def _tree(view: View, title: str, rows: Sequence[LayerRow | LayerStepRow]) -> Re
 
     def branch(row: LayerRow | LayerStepRow) -> Branch:
         weight = sum(getattr(row, name) or 0 for name in ranked_by)
-        return Branch("in no layer", types[row.model, row.name], [getattr(row, n) for n in columns.values()], weight)
+        figures = [getattr(row, name) for name in columns.values()]
+        return Branch("in no layer", types[row.model, row.name], figures, weight, estimated=row.estimated * weight)
 
     named = [row for row in rows if row.name is not None and row.name.count(".") < _DEEPEST]
     roots = grow((row.model or "", row.name or "", branch(row)) for row in named)
@@ -53,9 +55,16 @@ def _tree(view: View, title: str, rows: Sequence[LayerRow | LayerStepRow]) -> Re
         rest = [branch for branch in rest if branch.weight >= _LEAST_SHARE * whole / 4]
     lines = [*_lines(roots, shown, None), *((plain(branch.label, "dim"), branch) for branch in rest)]
     cells: list[list[Cell]] = [
-        [name, *map(duration, branch.figures), percent(share(branch.weight, step_us))] for name, branch in lines
+        [name, *map(duration, branch.figures), "~" * _is_estimate(branch) + percent(share(branch.weight, step_us))]
+        for name, branch in lines
     ]
-    return table([title, *columns, "share"], cells, whole=view.options.full)
+    note = [Text("~ is partly an estimate: a share of kernels that were fused across layers.", "dim")]
+    tree = table([title, *columns, "share"], cells, whole=view.options.full)
+    return together([tree, *note * any(_is_estimate(branch) for _, branch in lines)])
+
+
+def _is_estimate(branch: Branch) -> bool:
+    return branch.estimated > _WORTH_MARKING * branch.weight
 
 
 def _is_device_bound(view: View, rows: Sequence[LayerRow | LayerStepRow]) -> bool:

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from stepscope.link.names import short_name
+from stepscope.render.terminal.compiling import layers_of_kernels
 from stepscope.render.terminal.console import Cell, labelled, plain, table
 from stepscope.render.terminal.view import View, share
 from stepscope.tables.time import OperatorRow, OperatorShapeRow
@@ -31,8 +32,11 @@ def operators(view: View) -> RenderableType | None:
     rows = sorted(rows, key=lambda row: -view.time(row.per_step_us, row.self_us))
     whole = view.whole(view.time(row.per_step_us, row.self_us) for row in rows)
     cells: list[list[Cell]] = []
+    layers = layers_of_kernels(view)
     for row in view.first(most, rows):
         name = plain(short_name(row.name))
+        if row.name in layers:
+            name = Text.assemble(plain(f"fused: {layers[row.name]} "), plain(row.name, "dim"))
         if isinstance(row, OperatorShapeRow):
             name.append(plain(f" {row.shapes}", "dim"))
         us = view.time(row.per_step_us, row.self_us)

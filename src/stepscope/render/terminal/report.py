@@ -5,7 +5,7 @@ from itertools import chain
 
 from rich.console import RenderableType
 
-from stepscope.render.terminal import critical_path, device, flops, memory, notes, operators, ranks, stalls
+from stepscope.render.terminal import compiling, critical_path, device, flops, memory, notes, operators, ranks, stalls
 from stepscope.render.terminal.console import Paragraphs, together
 from stepscope.render.terminal.findings import findings
 from stepscope.render.terminal.headline import headline, other_stages
@@ -20,8 +20,8 @@ from stepscope.tables.steps import Steps
 __all__ = ["Options", "render"]
 
 # Each gives a few lines under one word in the margin, and tables for `--full`.
-_BRIEF_SECTIONS = (device, critical_path, memory, flops, ranks, stalls)
-_VIEWS = {"job": job, "lines": lines}
+_BRIEF_SECTIONS = (compiling, device, critical_path, memory, flops, ranks, stalls)
+_VIEWS = {"job": job, "lines": lines, "compile": compiling.compiling}
 
 
 def render(tables: Tables, steps: Callable[[int], Steps], label: str, options: Options) -> RenderableType:

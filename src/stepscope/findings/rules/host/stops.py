@@ -4,22 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepscope.analysis.intervals import covered, length
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.format.notes import Frame
-from stepscope.link.roles import Role
 from stepscope.link.stacks import Activity
 from stepscope.tables.steps import Floats
 
-_HABIT = 2  # Steps with a stop. One recompilation is how torch.compile learns that a size varies.
+HABIT = 2  # Steps with a stop. One recompilation is how torch.compile learns that a size varies.
 _ONE_OFF = 0.75  # One stop with this share of them all is no habit.
-_EVIDENCE = ("That takes {cost:time} of the mean step, and happened in {steps:n step} after warm-up.",)
+IN_THE_MEAN_STEP = ("That takes {cost:time} of the mean step, and happened in {steps:n step} after warm-up.",)
 
-COLLECTIONS = Cause("gc-pause", "Garbage collection stalls the loop", _EVIDENCE)
-CHECKPOINTS = Cause("checkpoint-stall", "The loop waits for checkpoints", _EVIDENCE)
-RECOMPILATION = Cause("recompilation", "torch.compile keeps compiling", _EVIDENCE)
+COLLECTIONS = Cause("gc-pause", "Garbage collection stalls the loop", IN_THE_MEAN_STEP)
+CHECKPOINTS = Cause("checkpoint-stall", "The loop waits for checkpoints", IN_THE_MEAN_STEP)
 
 REMOVE_COLLECT = Remedy("Remove this `gc.collect()` from the loop.", assumptions.REMOVED)
 FREEZE = Remedy(
@@ -31,43 +28,27 @@ SAVE_LESS = Remedy(
     "`torch.distributed.checkpoint.async_save(state, checkpoint_id=folder)`.",
     assumptions.REMOVED,
 )
-FIX_SHAPES = Remedy(
-    "Pad batches to one shape or a few, or use `torch.compile(model, dynamic=True)`. "
-    "`TORCH_LOGS=recompiles` names the guard that fails.",
-    assumptions.FIXED_SHAPES,
-)
 
 
 def collections(stage: Stage) -> Iterator[Finding]:
     if counters := stage.steps.counters:
         # Collections in a step that compiles are of the compiler's garbage.
         paused_us, site = counters["gc_us"] * (counters["compile_us"] == 0), stage.facts.get("collect_site")
-        yield from _habit(stage, paused_us, COLLECTIONS, REMOVE_COLLECT if site else FREEZE, Frame.from_site(site))
+        yield from habit(stage, paused_us, COLLECTIONS, REMOVE_COLLECT if site else FREEZE, Frame.from_site(site))
 
 
 def checkpoints(stage: Stage) -> Iterator[Finding]:
     if counters := stage.steps.counters:
         frame = stage.line_of(Activity.CHECKPOINTS) or Frame.from_site(stage.facts.get("checkpoint_site"))
-        yield from _habit(stage, counters["checkpoint_us"], CHECKPOINTS, SAVE_LESS, frame)
+        yield from habit(stage, counters["checkpoint_us"], CHECKPOINTS, SAVE_LESS, frame)
 
 
-def recompilation(stage: Stage) -> Iterator[Finding]:
-    if counters := stage.steps.counters:
-        compiling_us = counters["compile_us"] + counters["gc_us"] * (counters["compile_us"] > 0)
-        yield from _habit(stage, compiling_us, RECOMPILATION, FIX_SHAPES, stage.line_of(Activity.COMPILING))
-        return
-    marked = [(window, window.has(Role.COMPILING) & window.in_whole_step) for window in stage.windows]
-    if (steps := sum(len(set(window.step[rows].tolist())) for window, rows in marked)) >= _HABIT:
-        cost_us = sum(length(covered(window.trace, rows)) for window, rows in marked) / 1e3 / stage.traced_steps
-        yield Finding(RECOMPILATION, FIX_SHAPES, cost_us, {"steps": steps})
-
-
-def _habit(stage: Stage, stops_us: Floats, cause: Cause, remedy: Remedy, frame: Frame | None) -> Iterator[Finding]:
+def habit(stage: Stage, stops_us: Floats, cause: Cause, remedy: Remedy, frame: Frame | None) -> Iterator[Finding]:
     costs = stops_us[stage.steps.settled(stage.name)]
     if costs.max() > _ONE_OFF * costs.sum():
         costs = np.delete(costs, costs.argmax())
-    if len(paid := np.flatnonzero(costs > 0)) > _HABIT:
+    if len(paid := np.flatnonzero(costs > 0)) > HABIT:
         costs[paid[0]] = min(costs[paid[0]], np.median(costs[paid[1:]]))  # The first has its own warming up to do.
-    if len(paid) >= _HABIT:
+    if len(paid) >= HABIT:
         missed_us = costs.mean() - stops_us[stage.baseline].mean()
         yield Finding(cause, remedy, costs.mean(), {"steps": len(paid)}, missed_us=missed_us, frame=frame)

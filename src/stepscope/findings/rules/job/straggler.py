@@ -10,7 +10,8 @@ from stepscope.analysis.time.bound import HOST_OVERHEAD
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Job
 from stepscope.findings.finding import Cause, Finding, Remedy
-from stepscope.findings.rules.host.stops import CHECKPOINTS, COLLECTIONS, RECOMPILATION
+from stepscope.findings.rules.compile.recompiles import RECOMPILATION
+from stepscope.findings.rules.host.stops import CHECKPOINTS, COLLECTIONS
 from stepscope.format.step_log import DATA, OPTIMIZER, OTHER, PHASES
 from stepscope.link.roles import Role, roles_of
 from stepscope.tables.device import KernelRow

@@ -9,7 +9,8 @@ from stepscope.analysis.lines.samples import Samples, samples_of
 from stepscope.analysis.recording import Recording
 from stepscope.findings import assumptions
 from stepscope.findings.finding import Cause, Finding, Remedy
-from stepscope.findings.rules.host.stops import FIX_SHAPES, SAVE_LESS
+from stepscope.findings.rules.compile.recompiles import FIX_SHAPES
+from stepscope.findings.rules.host.stops import SAVE_LESS
 from stepscope.findings.spots import ABOUT_A_SPOT, Spot, spots, trunk_of
 from stepscope.format.samples import BETWEEN_STEPS, MAIN, SHUTDOWN, STARTUP, STEPS
 from stepscope.format.step_log import DATA

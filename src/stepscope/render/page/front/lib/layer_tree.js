@@ -38,6 +38,7 @@ export function treeTable(state, choose) {
     ["Calls", "calls", count],
     ["FLOPs", "flops", flops],
     ["Kept", "activation_bytes", size],
+    ...(state.nodes.some(({ row }) => row.estimated) ? [["Estimated", "estimated", percent]] : []),
   ].filter(([, key]) => state.nodes.some(({ row }) => known(row[key])));
   let shown = [];
 

@@ -1,7 +1,7 @@
 // The model's layers, and what the chosen one runs.
 
 import { fill, h } from "../lib/dom.js";
-import { count, duration, flops, known, layerName, size } from "../lib/format.js";
+import { count, duration, flops, known, layerName, percent, size } from "../lib/format.js";
 import { ancestors, flameGraph, nest, treeTable } from "../lib/layer_tree.js";
 import { descending, grouped, total } from "../lib/rows.js";
 import { stepChart } from "../lib/step_chart.js";
@@ -117,6 +117,7 @@ function details(page, layer, suffix) {
     facts(
       ["Host", both("_us")],
       ["Device", both("_device_us")],
+      layer.estimated > 0 && ["Estimated", `${percent(layer.estimated)}, a share of kernels fused across layers`],
       known(layer.flops) && ["Arithmetic", flops(layer.flops)],
       known(layer.activation_bytes) && ["Kept for backward", size(layer.activation_bytes)],
     ),

@@ -1,0 +1,1 @@
+"""Whose work each launch of compiled code is."""

@@ -1,0 +1,1 @@
+"""Spans inside compiled code, and what a reader needs to tell whose they are."""
