@@ -33,6 +33,10 @@ PLACES = {
     "torch.compile(model)": "model = {}",
     "torch.compile(model, dynamic=True)": "model = {}",
     'torch.compile(model, mode="reduce-overhead")': "model = {}",
+    "torch.compile(model, fullgraph=True)": "model = {}",
+    "torch._dynamo.mark_dynamic(batch, 0)": IN_STEP,
+    "torch.tensor(value)": "value = 2\nassert {} == 2",
+    "torch.where(condition, a, b)": "condition, a, b = SAMPLES > 0, SAMPLES, -SAMPLES\nassert {}.min() >= 0",
     "torch.set_num_threads(2)": "{}",
     "torch.autograd.set_detect_anomaly(True)": "with {}:\n    assert torch.is_anomaly_enabled()",
     "with torch.no_grad():": "{}\n    assert not loss_of(SAMPLES).requires_grad",
@@ -81,7 +85,12 @@ PLACES = {
     "for layer in (model[0], model):\n    {}\n" + OF_OPTIMIZER.format(""),
     "async_op=True": IN_STEP.replace("{}", "dist.all_reduce(torch.ones(1), {}).wait()"),
 }
-SETTINGS = ["OMP_NUM_THREADS=2", "TORCH_LOGS=recompiles", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"]
+SETTINGS = [
+    "OMP_NUM_THREADS=2",
+    "TORCHDYNAMO_DISABLE=1",
+    "TORCHINDUCTOR_CACHE_DIR=folder",
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+]
 
 
 class Shards(IterableDataset):
@@ -93,7 +102,7 @@ class Shards(IterableDataset):
 
 
 def test_every_piece_of_code_has_a_place():
-    texts = (remedy.text.replace("{wanted}", "2").replace("{fitting}", "2") for remedy in defined(Remedy))
+    texts = (re.sub("{wanted}|{fitting}", "2", remedy.text).replace("{dimension}", "0") for remedy in defined(Remedy))
     assert {code for text in texts for code in re.findall("`(.*?)`", text)} == {*PLACES, *SETTINGS}
 
 

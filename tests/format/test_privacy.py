@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepscope
-from stepscope.format.privacy import safe_command, safe_urls
+from stepscope.format.privacy import safe_command, safe_reason, safe_urls
 from stepscope.record.recorder import current
 from support.planted import loader, mlp
 from support.training import record, train
@@ -65,3 +65,20 @@ def test_what_format_1_kept_is_in_no_report(tmp_path):
     about = run / "rank-0/about.json"
     about.write_text(json.dumps(json.loads(about.read_text()) | {"command": ["train.py", "--pwd", "swordfish"]}))
     assert "swordfish" not in stepscope.load(run).ranks[0]["command"]
+
+
+@pytest.mark.parametrize(
+    ("said", "kept"),
+    [
+        (
+            "tensor 'batch['input_ids']' size mismatch at index 1",
+            "tensor 'batch['input_ids']' size mismatch at index 1",
+        ),
+        ("token == 'hunter2'  # if token == 'hunter2':  # train.py:3", "token == …"),
+        ('name == "it\'s # hunter2"', "name == …"),
+        ("table['Hunter 2'] == 1234567890", "table[…] == …"),
+        ("Can't trace it\n  Developer debug context: hunter2", "Can't trace it"),
+    ],
+)
+def test_a_compilers_reason_keeps_no_text_of_the_programs(said, kept):
+    assert safe_reason(said) == kept

@@ -54,7 +54,11 @@ class MakeUp:
         stack = row.stack
         if stack.activity in (None, Activity.TRAINING) and row.phase == "forward" and self.follows_update(stack):
             return 1
-        if stack.line is None or stack.activity not in (None, Activity.LOGGING, Activity.LOADING):
+        if (
+            stack.line is None
+            or stack.is_in_generated_code
+            or stack.activity not in (None, Activity.LOGGING, Activity.LOADING)
+        ):
             return 0
         if stack.line in self._whole and stack.line not in self._drivers:
             return self._spare[stack.line] / self._whole[stack.line]

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypedDict
 from stepscope.format.notes import Frame
 
 INPUT = "input"  # The operator of a graph's tensor arguments.
+REPLAYED = "it is replayed as a CUDA graph"  # One reason why launches have no spans.
 
 
 class Node(NamedTuple):

@@ -93,7 +93,7 @@ class Block(nn.Module):
 
 
 @pytest.mark.parametrize("way", ["stock", "own", "in place"])
-def test_a_compiled_region_is_one_unit_and_compiles_once(tmp_path, way):
+def test_another_backends_region_is_one_unit_and_compiles_once(tmp_path, way):
     torch.compiler.reset()
     graphs = []
     options = {"backend": lambda graph, _: graphs.append(graph) or graph.forward, "fullgraph": True}
@@ -105,13 +105,14 @@ def test_a_compiled_region_is_one_unit_and_compiles_once(tmp_path, way):
         model.core = torch.compile(model.core, **options)
     report = record(tmp_path, lambda _: train(model, loader(6)))
     assert len(graphs) == 1
-    assert report.warnings == []
+    assert ["not Inductor" in warning for warning in report.warnings] == [True]
     assert [name for _, name in names(report) if name.startswith("core")] == ["core"]
     assert rows(report.layers, name="core")[0]["calls"] == 1
     assert notes(tmp_path)["core"]["compiled"]
     torch.compiler.reset()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="Dynamo then enters no context manager of a program's own")
 def test_a_span_breaks_no_graph(tmp_path):
     span = stepscope.span
 
@@ -125,7 +126,7 @@ def test_a_span_breaks_no_graph(tmp_path):
     model = torch.compile(Spanned(), backend="eager", fullgraph=True)
     report = record(tmp_path, lambda _: train(model, loader(5)))
     torch.compiler.reset()
-    assert (counts(report), report.warnings, names(report)) == ({"train": 5}, [], {("Spanned", "")})
+    assert (counts(report), names(report)) == ({"train": 5}, {("Spanned", ""), ("Spanned", "inner")})
 
 
 def test_a_compiled_function_and_a_compiled_optimizer(tmp_path):
@@ -143,9 +144,9 @@ def test_a_compiled_function_and_a_compiled_optimizer(tmp_path):
 
     graphs, report = run(lambda loop: record(tmp_path, loop))
     assert graphs == run(lambda loop: loop(None))[0]
-    assert (counts(report), report.warnings) == ({"train": 6}, [])
+    assert counts(report) == {"train": 6}
     for row in report.steps:
-        assert row["forward_us"] is None
+        assert row["forward_us"] > 0
         assert row["other_us"] >= FORWARD_US
         assert row["backward_us"] >= BACKWARD_US
         assert row["optimizer_us"] > 0

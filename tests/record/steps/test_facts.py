@@ -57,7 +57,7 @@ def test_checkpoints_and_collections_count_in_their_step(tmp_path):
     assert facts["collect_site"].endswith("in loop")
 
 
-def test_a_late_recompilation_is_steady_and_counted(tmp_path):
+def test_a_late_recompilation_is_counted_and_not_steady(tmp_path):
     torch.compiler.reset()
     model = torch.compile(torch.nn.Linear(8, 8), backend="eager", dynamic=False)
     report = record(tmp_path, lambda _: train(model, [torch.ones(4 + (step == 6), 8) for step in range(8)]), steps=0)
@@ -65,7 +65,7 @@ def test_a_late_recompilation_is_steady_and_counted(tmp_path):
     found = counters(report)
     assert [step for step in range(8) if found["compiles"][step]] == [0, 6]
     assert 0 < found["compile_us"][6] <= report.steps[6]["forward_us"]
-    assert report.steps[6]["kind"] == "steady"
+    assert report.steps[6]["kind"] == "compiling"
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -10,7 +10,7 @@ from stepscope.analysis.intervals import length_within, union
 from stepscope.analysis.recording import Recording
 from stepscope.format.step_log import BACKWARD, FORWARD
 from stepscope.link.compiled.sharing import shares_by_layer, spread
-from stepscope.link.nesting import look_up, nearest, rows_of
+from stepscope.link.nesting import rows_of
 from stepscope.link.roles import Role
 from stepscope.link.window import Window
 from stepscope.read.trace import DEVICE_WORK, NONE, Indices, Kind, Times
@@ -87,12 +87,7 @@ def _by_layer(window: Window, rows: Times) -> tuple[Times, Indices, Floats]:
     shares = [*map(shares_by_layer, compiled.kernels), {NONE: 1.0}]
     item, piece = spread(compiled.kernel[rows], [*map(len, shares)])
     layer = np.array([layer for each in shares for layer in each], dtype=np.int32)[piece]
-    # What is in no layer of the graph's is its caller's, where it has one.
-    around = look_up(window.layer, nearest(compiled.kernel == NONE, window.parent))
-    starts = np.where(window.launch[rows] == NONE, rows, window.launch[rows])[item]
-    layer = np.where(
-        layer != NONE, layer, np.where(compiled.kernel[rows[item]] == NONE, window.layer[rows[item]], around[starts])
-    )
+    layer = np.where(compiled.kernel[rows[item]] == NONE, window.layer[rows[item]], layer)
     share = np.array([share for each in shares for share in each.values()])[piece]
     return rows[item][layer != NONE], layer[layer != NONE], share[layer != NONE]
 

@@ -69,7 +69,7 @@ def forward_owners(traced: Traced, code: GeneratedCode, inputs: list[int]) -> Ow
         if does_work(node)
     }
     bounds = _bounds(code["nodes"], clues, range(len(code["nodes"])), direction=1)
-    return _aligned(traced, code["nodes"], clues, bounds, direction=1)
+    return _aligned(traced, code, clues, bounds, direction=1)
 
 
 def backward_owners(
@@ -107,7 +107,7 @@ def backward_owners(
     # A product may add its result to any earlier gradient.
     apart = [node._replace(inputs=node.inputs[1:]) if node.operator == "addmm" else node for node in code["nodes"]]
     bounds = _bounds(apart, clues, list(of_gradients), direction=-1)
-    return known | _aligned(traced, code["nodes"], clues, bounds, direction=-1)
+    return known | _aligned(traced, code, clues, bounds, direction=-1)
 
 
 def _sources(code: GeneratedCode, node: Node) -> set[int]:
@@ -131,7 +131,7 @@ def _bounds(nodes: list[Node], clues: dict[int, _Clues], chosen: Sequence[int], 
     return {index: (earliest[index], latest[index]) for index in chosen}
 
 
-def _aligned(traced: Traced, nodes: list[Node], clues: dict[int, _Clues], bounds: _Bounds, direction: int) -> Owners:
+def _aligned(traced: Traced, code: GeneratedCode, clues: dict[int, _Clues], bounds: _Bounds, direction: int) -> Owners:
     if not (traced.operations and clues):
         return {}
     pinned = next((owners for each in clues.values() for _, owners in each if len(owners) == 1), ())
@@ -141,20 +141,23 @@ def _aligned(traced: Traced, nodes: list[Node], clues: dict[int, _Clues], bounds
         (0.0, each, None) for each in _near(traced.operations, start, -direction, _AHEAD)
     ]
     beam.append((0.0, traced.operations[0 if direction > 0 else -1], None))
-    last_family = None
+    nodes, last = code["nodes"], None
     for index, own in clues.items():
         node, family, extended = nodes[index], family_of(nodes[index].operator), []
+        # One operation makes one node of its own name, or in backward some that lie side by side.
+        repeats = last is not None and family_of(nodes[last].operator) == family
+        repeats = repeats and (direction > 0 or last in _sources(code, node))
         earliest, latest = bounds.get(index, (-math.inf, math.inf))
         ends = [int(each * direction) for each in (earliest, latest) if math.isfinite(each)]
         for owner in _candidates(traced, node, own, [each[1] for each in beam], direction).union(ends):
-            is_twice = last_family == family == family_of(traced.nodes[owner].operator) and direction > 0
+            is_twice = repeats and family == family_of(traced.nodes[owner].operator)
             points, _, way = min(
-                (points + _move(traced, last, owner, direction, is_twice), order, way)
-                for order, (points, last, way) in enumerate(beam)
+                (points + _move(traced, before, owner, direction, is_twice), order, way)
+                for order, (points, before, way) in enumerate(beam)
             )
             points += _OUT_OF_ORDER * (not earliest <= owner * direction <= latest)
             extended.append((points + _misfit(traced, node, own, owner), owner, (owner, way)))
-        beam, last_family = nsmallest(_BEAM, extended, key=lambda each: (each[0], each[1] * direction)), family
+        beam, last = nsmallest(_BEAM, extended, key=lambda each: (each[0], each[1] * direction)), index
     found, way = {}, beam[0][2]
     for index in reversed(clues):
         found[index], way = way

@@ -68,6 +68,8 @@ class _Claims:
                 self._holds[buffer].append(held)
         users = defaultdict(set)
         for index, each in enumerate(self._nodes):
+            if each.operator == "copy_" and each.inputs:  # It changes an input in place.
+                self._holds[each.inputs[0]].append(index)
             for source in (source_of(code, taken) for taken in each.inputs if does_work(each)):
                 users[source].add(index)
         for source, indices in users.items():

@@ -8,7 +8,8 @@ from typing import NamedTuple
 class Varies(Enum):
     """Each value is a pattern for the guard."""
 
-    SIZE = r"tensor '(?P<name>.*)' (?:size|stride) mismatch at index (?P<at>\d+)|(?P<of>\S+)\.size\(\)\[(?P<dim>\d+)\]"
+    SIZE = r"tensor '(?P<name>.*)' size mismatch at index (?P<at>\d+)|(?P<of>\S+)\.size\(\)\[(?P<dim>\d+)\]"
+    LAYOUT = r"tensor '(?P<name>.*)' (?:stride|rank) mismatch"
     LENGTH = r"^len\((?P<name>.*)\) [=!]="
     NUMBER = r"^(?:___as_tensor\((?P<of>.*)\)\.item\(\)|(?P<name>[\w.\[\]']+)) == -?[\d.]"
     ANYTHING = r"^(?:___\w+\()?(?P<name>[\w.\[\]']*)"

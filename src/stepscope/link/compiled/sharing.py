@@ -18,7 +18,7 @@ def heaviest_layers(compiled: Compiled, layer: Indices) -> Indices:
 
 
 def shares_by_layer(kernel: Kernel) -> dict[int, float]:
-    """By the innermost layer of each part. NONE stands for whichever ran the graph."""
+    """By the innermost layer of each part. NONE stands for no layer."""
     shares: dict[int, float] = defaultdict(float)
     for part in kernel.parts:
         shares[part.layers[-1] if part.layers else NONE] += part.share

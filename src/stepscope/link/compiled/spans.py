@@ -6,6 +6,7 @@ from functools import cache
 import msgspec
 import numpy as np
 
+from stepscope.format.compiled import REPLAYED
 from stepscope.format.window import WindowNotes
 from stepscope.link.compiled.make_up import MakeUp
 from stepscope.link.nesting import look_up, nearest, rows_of
@@ -14,7 +15,6 @@ from stepscope.link.roles import COMPILED_MARKS, Role, Roles
 from stepscope.link.window import Compiled, GraphRun, Kernel, Layer, Part
 from stepscope.read.trace import NONE, Indices, Mask, Trace
 
-_REPLAYED = "it is replayed as a CUDA graph"
 _UNMARKED = "its generated code could not be marked"
 
 
@@ -31,8 +31,8 @@ def compiled_spans(
     if notes is None or "compiled" not in notes:
         return None
     try:
-        spans = _Spans(trace, has, MakeUp(notes["compiled"]), parent, layers)
-        compiled, holders = spans.read(is_node, look_up(layer_of_name, trace.name))
+        spans = _Spans(trace, has, MakeUp(notes["compiled"]), parent, layers, look_up(layer_of_name, trace.name))
+        compiled, holders = spans.read(is_node)
     except (LookupError, ValueError, msgspec.ValidationError):
         trace.warnings.append("A window's notes of its compiled code are damaged, so that code has no layers inside.")
         return None
@@ -41,45 +41,36 @@ def compiled_spans(
 
 
 class _Spans:
-    def __init__(self, trace: Trace, has: Roles, make_up: MakeUp, parent: Indices, layers: list[Layer]) -> None:
+    def __init__(
+        self, trace: Trace, has: Roles, make_up: MakeUp, parent: Indices, layers: list[Layer], called: Indices
+    ) -> None:
         self._trace, self._has, self._make_up, self._parent, self._layers = trace, has, make_up, parent, layers
         self._notes = make_up.notes
         self._graph, self._code = (nearest(has(role), parent) for role in (Role.GRAPH_MARK, Role.CODE_MARK))
+        self._open_layer = look_up(called, nearest(called != NONE, parent))  # The innermost that was called eagerly.
         self._stacks = cache(self._stacks_of_calls)
         names = np.unique(trace.name[has(*COMPILED_MARKS)]).tolist()
         number = np.zeros(len(trace.names), dtype=np.int32)
         number[names] = [int(trace.names[name].partition("#")[2].partition(" ")[0]) for name in names]
         self._number = number.take(trace.name)  # In a mark's label.
 
-    def read(self, is_node: Mask, called_layer: Indices) -> tuple[Compiled, dict[int, int]]:
+    def read(self, is_node: Mask) -> tuple[Compiled, dict[int, int]]:
         forward_of, unseen_backward = self._forward_codes(is_node)
         marked = {int(self._graph[row]) for row in forward_of.values()}
         replayed = set(self._graph[self._has(Role.GRAPH_LAUNCH)].tolist())
-        open_layer = look_up(called_layer, nearest(called_layer != NONE, self._parent))
-        runs, holders, calls = [], {}, []
+        runs, holders, calls, blind = [], {}, [], set()
         for row in rows_of(self._has(Role.GRAPH_MARK)).tolist():
-            use = self._notes["graph_uses"][number := self._number[row]]
-            graph, inner = self._notes["graphs"][use.graph], [each for each in use.layers if each != NONE]
-            if (name := int(self._trace.name[row])) not in holders:
-                stacks = [
-                    self._stacks(number)[call]
-                    for call, node in zip(graph["calls"], graph["nodes"], strict=True)
-                    if node.inputs
-                ]
-                holders[name] = self._holder([stack for stack in stacks if stack or row in marked])
-            unseen = None if row in marked else graph["unseen"] or (_REPLAYED if row in replayed else _UNMARKED)
-            runs.append(
-                GraphRun(row, graph["ends_at"], graph["is_resumed"], unseen if set(inner) - {holders[name]} else None)
-            )
-            called = inner if row in marked else [holders[name]]
-            calls += [(row, layer) for layer in called if layer not in (NONE, open_layer[row])]
+            use, around = self._notes["graph_uses"][self._number[row]], int(self._open_layer[row])
+            graph, name = self._notes["graphs"][use.graph], int(self._trace.name[row])
+            if name not in holders:
+                holders[name] = self._holder(int(self._number[row]), as_a_unit=row not in marked and around == NONE)
+            inner = [each for each in use.layers if each not in (NONE, around, holders[name])]
+            unseen = None if row in marked else graph["unseen"] or (REPLAYED if row in replayed else _UNMARKED)
+            runs.append(GraphRun(row, graph["ends_at"], graph["is_resumed"], unseen if inner else None))
+            whole = [holders[name]] * (use.layers.count(holders[name]) or not graph["is_resumed"])
+            calls += [(row, layer) for layer in whole + inner * (row in marked) if layer not in (NONE, around)]
+            blind.update(inner * (row in unseen_backward))
         kernels, kernel = self._kernels(forward_of)
-        blind = {
-            layer
-            for row in unseen_backward
-            for layer in self._notes["graph_uses"][self._number[row]].layers
-            if layer not in (NONE, holders[int(self._trace.name[row])])
-        }
         call_rows, call_layers = np.array(calls, dtype=np.int32).reshape(-1, 2).T
         return Compiled(runs, kernels, kernel, call_rows, call_layers, frozenset(blind)), holders
 
@@ -109,10 +100,10 @@ class _Spans:
 
     def _kernels(self, forward_of: dict[int, int]) -> tuple[list[Kernel], Indices]:
         kernels: list[Kernel] = []
-        places: dict[tuple[int, int, int], tuple[int, int]] = {}
+        places: dict[tuple[int, ...], tuple[int, int]] = {}
         first, count = np.zeros((2, len(self._trace) + 1), dtype=np.int32)
         for row, forward in forward_of.items():
-            key = int(self._number[self._graph[forward]]), int(self._number[forward]), int(self._number[row])
+            key = *self._number[[self._graph[forward], forward, row]].tolist(), int(self._open_layer[forward])
             if key not in places:
                 new = self._kernels_of_code(*key)
                 places[key] = len(kernels), len(new)
@@ -122,7 +113,7 @@ class _Spans:
         code, number = look_up(self._code, launch), self._number[launch]
         return kernels, np.where(number < count[code], first[code] + number, np.int32(NONE))
 
-    def _kernels_of_code(self, graph_use: int, forward_use: int, use: int) -> list[Kernel]:
+    def _kernels_of_code(self, graph_use: int, forward_use: int, use: int, around: int) -> list[Kernel]:
         notes, stacks = self._notes, self._stacks(graph_use)
         graph = notes["graphs"][number := notes["graph_uses"][graph_use].graph]
         code, kernels = notes["codes"][notes["code_uses"][use].code], []
@@ -131,7 +122,12 @@ class _Spans:
             for node, share in shares.items():
                 alike[graph["calls"][node], graph["nodes"][node].operator, graph["lines"][node]] += share
             parts = [
-                Part(share, stacks[call], operator, notes["frames"][line] if line != NONE else None)
+                Part(
+                    share,
+                    stacks[call] or (around,) * (around != NONE),
+                    operator,
+                    notes["frames"][line] if line != NONE else None,
+                )
                 for (call, operator, line), share in alike.items()
             ]
             kernels.append(Kernel(*launch[:2], code["is_backward"], sorted(parts, key=lambda part: -part.share)))
@@ -148,13 +144,16 @@ class _Spans:
             stacks[call] = stacks[caller] + (layer,) * (layer != NONE)
         return stacks
 
-    def _holder(self, stacks: list[tuple[int, ...]]) -> int:
-        """The innermost layer that holds all of these by name, or NONE."""
+    def _holder(self, graph_use: int, as_a_unit: bool) -> int:
+        """The innermost layer that holds all of a graph by name. Where none does, a unit is still its model's."""
+        graph, stacks = self._notes["graphs"][self._notes["graph_uses"][graph_use].graph], self._stacks(graph_use)
+        used = {stacks[call][:1] for call, node in zip(graph["calls"], graph["nodes"], strict=True) if node.inputs}
         shared: list[int] | None = None
-        for layer in {stack[0] if stack else NONE for stack in stacks}:
-            lineage = []
-            while layer != NONE:
+        for (outermost,) in used - {()}:
+            lineage = [outermost]
+            while (layer := self._layers[lineage[-1]].parent) != NONE:
                 lineage.append(layer)
-                layer = self._layers[layer].parent
             shared = [each for each in lineage if shared is None or each in shared]
-        return shared[0] if shared else NONE
+        if not shared or (() in used and not as_a_unit):
+            return NONE
+        return shared[-1 if () in used else 0]

@@ -3,7 +3,7 @@
 import functools
 
 from stepscope.record.patches import interruptions, modules, training, workers
-from stepscope.record.patches.compiler import frames, graphs
+from stepscope.record.patches.compiler import frames, graphs, own_code
 
 
 @functools.cache
@@ -14,6 +14,7 @@ def install() -> tuple[str, ...]:
     training.patch_saves()
     training.patch_generation()
     interruptions.patch_collections()
+    own_code.patch_skipping()
     frames.patch_frames()
     graphs.patch_graphs()
     is_seen = {

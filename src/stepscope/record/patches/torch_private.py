@@ -39,12 +39,13 @@ is_jit_tracing: Callable[[], object] = find("_C._get_tracing_state") or (lambda:
 # It rises with each autograd node that this thread makes.
 nodes_made: Callable[[], int] = find("_C._autograd._get_sequence_nr") or itertools.count().__next__
 is_tracing_code: Callable[[], bool] = find("compiler.is_dynamo_compiling") or (lambda: False)
+can_hide_callees = hasattr(find("_C._dynamo.eval_frame"), "set_code_exec_strategy")
 
 
 def hide_from_dynamo(function: Any, *, with_callees: bool) -> None:
     """torch.compile then runs the function as it is, where it would have compiled it as a frame of its own."""
     frames = find("_C._dynamo.eval_frame")
-    if hasattr(frames, "set_code_exec_strategy"):
+    if can_hide_callees:
         action = frames._FrameAction
         strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if with_callees else action.DEFAULT)
         frames.set_code_exec_strategy(function.__code__, strategy)

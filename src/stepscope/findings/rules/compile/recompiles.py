@@ -47,7 +47,12 @@ KEEP_IT_OUT = Remedy(
     "Keep what that guard tests the same in every step, or move its use out of the compiled function.",
     assumptions.FIXED_SHAPES,
 )
-_REMEDIES = {Varies.SIZE: MARK_DYNAMIC, Varies.NUMBER: PASS_A_TENSOR, Varies.LENGTH: ONE_LENGTH}
+_REMEDIES = {
+    Varies.SIZE: MARK_DYNAMIC,
+    Varies.LAYOUT: FIX_SHAPES,
+    Varies.NUMBER: PASS_A_TENSOR,
+    Varies.LENGTH: ONE_LENGTH,
+}
 
 
 def recompilation(stage: Stage) -> Iterator[Finding]:

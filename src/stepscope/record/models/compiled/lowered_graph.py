@@ -26,7 +26,9 @@ def read_graph(text: str) -> tuple[list[LoweredNode], list[int]]:
     lines = (line.strip() for line in text.splitlines())
     head = next(line for line in lines if line.startswith("def forward(self"))
     arguments = _ARGUMENT.findall(head.removeprefix("def forward(self"))
-    nodes = [LoweredNode("" if kind.startswith("Sym(") else name, INPUT, [], _elements(kind), "") for name, kind in arguments]
+    nodes = [
+        LoweredNode("" if kind.startswith("Sym(") else name, INPUT, [], _elements(kind), "") for name, kind in arguments
+    ]
     tensors = {node.name: index for index, node in enumerate(nodes) if node.name}
     source = ""
     for line in lines:

@@ -13,7 +13,9 @@ SPANS = "_stepscope_spans"  # A global of the copy. It takes the arguments, and 
 _SPAN = "_stepscope_span"
 _BUFFER = re.compile(r"buf(\d+)")
 _NUMBER = re.compile(r"p?[su]\d+|\w+_(size|stride)")
-_HELPER = re.compile(r"_?(assert|empty_|reinterpret|alloc_|get_raw|copy_|check_|args\.)|.*(set_device|\.size|\.stride|_offset)$")
+_HELPER = re.compile(
+    r"_?(assert|empty_|reinterpret|alloc_|get_raw|copy_|check_|args\.)|.*(set_device|\.size|\.stride|_offset)$"
+)
 _OPERATOR = re.compile(r"(?:extern_kernels|aten|inductor_ops|torch\.ops\.\w+)\.(\w+)")
 
 

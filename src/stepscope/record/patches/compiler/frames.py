@@ -22,6 +22,7 @@ from stepscope.record.system.signals import is_from_handler
 _Result = TypeVar("_Result")
 _LATER_WORK = {"LAZY_BACKWARD": BACKWARD_PASS, "CUDAGRAPH_RECORDING": CUDA_GRAPH}
 _COMPILE_ID = re.compile(r"^\S*\d+/\d+: ")
+_LOCAL = re.compile(r"\bL\['(\w+)'\]")
 _LIMIT = re.compile("recompile.limit|cache_size_limit")
 
 
@@ -36,6 +37,7 @@ class Attempt:
     breaks: list[tuple[Frame | None, str]] = field(default_factory=list)
     last_refusal: tuple[Frame | None, str] | None = None
     has_graph: bool = False
+    is_skipped: bool = False  # The function runs as it is.
 
 
 attempts: list[Attempt] = []  # Dynamo holds a lock, so they nest.
@@ -73,27 +75,47 @@ def break_of(output: Any) -> tuple[Frame | None, str] | None:
 
 
 def _watch_frames(module: ModuleType) -> None:
+    # An older Dynamo finds the reason, and looks at its limit, before it begins.
+    guards: list[str] = []
+    recompiled: list[CodeType] = []
+
     def timing(compile_frame: Function) -> Function:
         @functools.wraps(compile_frame)
         def attempt(code: CodeType, /, *args: Any, **keywords: Any) -> Any:
-            frame = line_of([place(code.co_filename, code.co_firstlineno, code.co_name)]) or calling_line()
-            _functions[str(keywords.get("compile_id"))] = frame
-            with _attempting(frame):
-                return compile_frame(code, *args, **keywords)
+            frame = _functions[str(keywords.get("compile_id"))] = _frame_of(code)
+            with _attempting(frame) as current:
+                current.guard = guards.pop() if guards else None
+                result = compile_frame(code, *args, **keywords)
+                current.is_skipped = getattr(result, "guarded_code", result) is None
+                return result
 
         return attempt
 
     def noting(explain: Function) -> Function:
         def tell(*args: Any, **keywords: Any) -> Any:
             reasons = explain(*args, **keywords)
+            first = reasons if isinstance(reasons, str) else next(iter(reasons or ()), "")
+            guard = safe_reason(_LOCAL.sub(r"\1", _COMPILE_ID.sub("", str(first)))) or "no guard is named"
             if attempts:
-                first = reasons if isinstance(reasons, str) else next(iter(reasons or ()), "")
-                attempts[-1].guard = safe_reason(_COMPILE_ID.sub("", str(first))) or "no guard is named"
+                attempts[-1].guard = guard
+            else:
+                guards[:], recompiled[:] = [guard], [args[1].f_code]
             return reasons
 
         return tell
 
+    def giving_up(exceeds_limit: Function) -> Function:
+        def tell(*args: Any, **keywords: Any) -> Any:
+            answer = exceeds_limit(*args, **keywords)
+            if guards and answer[0] and (listener := hook_state.listener) is not None:
+                attempt = Attempt(_frame_of(recompiled[0]), guard=guards.pop())
+                listener.compiled(list(_notes(attempt, None, RuntimeError("cache_size_limit"))))
+            return answer
+
+        return tell
+
     wrap(module, "_compile", timing)
+    wrap(module, "exceeds_cache_size_limit", giving_up)
     for name in ("get_and_maybe_log_recompilation_reasons", "get_and_maybe_log_recompilation_reason"):
         wrap(module, name, noting)
 
@@ -146,7 +168,7 @@ def _watch_later_work(module: ModuleType) -> None:
 
 
 @contextmanager
-def _attempting(frame: Frame | None, later_work: str | None = None) -> Iterator[None]:
+def _attempting(frame: Frame | None, later_work: str | None = None) -> Iterator[Attempt]:
     attempt, is_outermost, listener = Attempt(frame), not attempts, hook_state.listener
     attempts.append(attempt)
     if is_outermost:
@@ -155,7 +177,7 @@ def _attempting(frame: Frame | None, later_work: str | None = None) -> Iterator[
             listener.compiling(True, later_work is None)
     error = None
     try:
-        yield
+        yield attempt
     except BaseException as raised:
         error = raised
         raise
@@ -184,19 +206,22 @@ def _notes(attempt: Attempt, later_work: str | None, error: BaseException | None
         )
 
     yield from (note("graph_break", *found) for found in attempt.breaks)
-    if error is None:
-        if attempt.guard:
-            yield note("recompile", attempt.frame, attempt.guard)
-        elif attempt.has_graph or attempt.breaks or later_work:
-            yield note("compile", attempt.frame, later_work)
-    elif _LIMIT.search(str(error).partition("\n")[0]):
+    is_refusal = type(error).__name__ in ("Unsupported", "UserError")
+    if error is not None and _LIMIT.search(str(error).partition("\n")[0]):
         yield note("fallback", attempt.frame, f"{LIMIT_REACHED}: {attempt.guard}")
-    elif type(error).__name__ in ("Unsupported", "UserError"):
-        line, reason = _refusal(error)
-        yield note("graph_break", line, reason)
+    elif refusal := _refusal(error) if error and is_refusal else attempt.is_skipped and attempt.last_refusal:
+        yield note("graph_break", *refusal)
         yield note("fallback", attempt.frame, "it cannot go on after a graph break, as inside a loop or a `try`")
     elif isinstance(error, Exception):
         yield note("fallback", attempt.frame, f"compiling failed with {type(error).__name__}")
+    elif attempt.guard:
+        yield note("recompile", attempt.frame, attempt.guard)
+    elif attempt.has_graph or attempt.breaks or later_work:
+        yield note("compile", attempt.frame, later_work)
+
+
+def _frame_of(code: CodeType) -> Frame | None:
+    return line_of([place(code.co_filename, code.co_firstlineno, code.co_name)]) or calling_line()
 
 
 def _refusal(error: BaseException) -> tuple[Frame | None, str]:

@@ -6,6 +6,7 @@ import weakref
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from stepscope.format.compiled import REPLAYED
 from stepscope.record.patches.compiler.frames import attempts, break_of, looking_on
 from stepscope.record.patches.compiler.places import RESUMED
 from stepscope.record.patches.compiler.traced_graph import Graph
@@ -72,7 +73,10 @@ def _copy(output: Any, graph_module: Any) -> Graph:
     graph = Graph(graph_module, {"L": output.local_scope, "G": output.global_scope})
     graph.ends_at = (break_of(output) or (None,))[0]
     graph.is_resumed = bool(RESUMED.match(output.root_tx.f_code.co_name))
-    graph.unseen = OTHER_BACKEND
+    is_inductor = "inductor" in str(
+        getattr(output.compiler_fn, "_compiler_name", getattr(output.compiler_fn, "__name__", ""))
+    )
+    graph.unseen = NOT_KEPT if is_inductor else OTHER_BACKEND  # Until Inductor shows its code.
     return graph
 
 
@@ -96,6 +100,8 @@ def _note_code(compiled: Any) -> None:
     unseen = None if getattr(function, "__name__", None) == "call" else NOT_PYTHON
     if not (code and text):
         unseen = NOT_KEPT
+    elif getattr(getattr(compiled, "compiled_fn_runner", None), "partitions", None):
+        unseen = REPLAYED
     elif unseen is None:
         generated[function] = Source(code, text, bool(compiled.fx_kwargs.get("is_backward")))
         if (marks := hook_state.graph_marks) is not None:
@@ -114,6 +120,11 @@ def _reporting(graph: Graph, run: Function) -> Function:
         with marks.graph_runs(graph, roots, args):
             return run(*args)
 
+    def run_as_a_call(roots: list[Any], args: tuple[Any, ...]) -> Any:
+        if state.graph_marks is not None and state.listener is not None:
+            state.listener.model_among(roots)  # A window that opened with this call has met only one of them.
+        return run_marked(roots, args)
+
     def run_graph(*args: Any) -> Any:
         if state.listener is None or state.is_compiling or (state.in_model_call and state.graph_marks is None):
             return run(*args)
@@ -123,8 +134,8 @@ def _reporting(graph: Graph, run: Function) -> Function:
                 roots = graph.paths.roots({"L": variables, "G": sys._getframe(1).f_globals})
         if state.in_model_call or (model := state.listener.model_among(roots)) is None:
             return run_marked(roots, args)
-        return reported("call", model, run_marked, (roots, args), {})
+        return reported("call", model, run_as_a_call, (roots, args), {})
 
-    hide_from_dynamo(run_marked, with_callees=True)
-    hide_from_dynamo(run_graph, with_callees=True)
+    for function in (run_marked, run_as_a_call, run_graph):
+        hide_from_dynamo(function, with_callees=True)
     return run_graph

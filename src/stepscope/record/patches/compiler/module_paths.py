@@ -13,6 +13,7 @@ from stepscope.record.patches.torch_private import hidden_from_dynamo
 Step = tuple[bool, Any]  # Whether it is an attribute, and its name or key.
 Scopes = Mapping[str, Mapping[str, Any]]  # "L" for a function's variables, and "G" for its globals.
 _STEP = re.compile(r"\.([^.\[]+)|\[('[^']*'|-?\d+)\]")
+_GETATTR_END = re.compile(r", '([^']*)'\)")
 _NO_WAY = (AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -28,6 +29,7 @@ class ModulePaths:
         return bool(self._roots)
 
     def add(self, path: str, kind: type, scopes: Scopes) -> None:
+        path = _GETATTR_END.sub(r".\1", path.replace("getattr(", ""))
         steps: list[Step] = [(False, path[:1])]
         steps += [(True, name) if name else (False, ast.literal_eval(key)) for name, key in _STEP.findall(path)]
         ends = (end for end in range(2, len(steps) + 1) if _module_at(scopes, steps[:end]) is not None)
