@@ -178,6 +178,24 @@ def recurrence(fixed):
     train(nn.Sequential(Reader(), nn.Linear(32, 10)), repeated(torch.randn(8, 200, 16), torch.randint(10, (8,))))
 
 
+def checked_blocks(fixed):
+    """graph-break: each block of a compiled model looks for NaNs."""
+
+    class Checked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.linear = nn.LayerNorm(64), nn.Linear(64, 64)
+
+        def forward(self, x):
+            x = x + functional.gelu(self.linear(self.norm(x)))
+            if not fixed and x.isnan().any():
+                raise FloatingPointError
+            return x
+
+    model = torch.compile(nn.Sequential(*(Checked() for _ in range(8)), nn.Linear(64, 10)))
+    train(model, DataLoader([(torch.randn(256, 64), torch.randint(10, (256,)))] * 100 * STEPS, batch_size=None))
+
+
 MISTAKES = {
     case.__name__: case
     for case in (
@@ -192,6 +210,7 @@ MISTAKES = {
         many_threads,
         busy_core,
         recurrence,
+        checked_blocks,
     )
 }
 

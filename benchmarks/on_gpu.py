@@ -72,8 +72,11 @@ def training(part: Part, name: str, options: tuple[str, ...] = (), flags: tuple[
     faults = {
         "no page was written": not (run / "report.html").exists(),
         "it did not trace three steps of training": [stage["traced_steps"] for stage in tables["stages"]] != [3],
-        "no kernel is in a layer's backward": part.device == "cuda"
-        and not any(layer["backward_device_us"] for layer in tables["layers"] if layer["name"] is not None),
+        "no backward work is in a layer below the root": not any(
+            layer["backward_device_us" if part.device == "cuda" else "backward_us"]
+            for layer in tables["layers"]
+            if layer["name"]
+        ),
         "the run is too large for a fixture": size_of(run) > MOST_BYTES_OF_A_FIXTURE,
     }
     if any(faults.values()):

@@ -12,6 +12,7 @@ any rare pause of ours. CPU time drops nothing, and counts every thread.
     clock    clock and sampler, once the first window has run and closed, against no profiler
     aged     the same in a job that is 100 s old, where the sampler has slowed to its lasting rate
     by-hand  the same with `prof.step()`, so that no step takes the short way of one that repeats the last
+    compiled the clock on a compiled GPT of two narrow blocks, where all of a pass is one call
     traced   a step in a window, against one under bare torch.profiler
 
 It exits with 1 if a step time is over its limit.
@@ -52,12 +53,13 @@ ROWS = {
     "clock": Row("step clock", "no profiler", 24, 1.015),
     "aged": Row("step clock, aged", "no profiler", 24, 1.015),
     "by-hand": Row("step clock by hand", "no profiler", 24, None),
+    "compiled": Row("step clock, compiled", "no profiler, compiled", 24, 1.01),
     "traced": Row("traced step", "torch.profiler", 8, 1.05),  # Few enough for one window's budget.
 }
 
 
 def profiler_of(side: str, out: str) -> AbstractContextManager:
-    if side == "no profiler":
+    if side.startswith("no profiler"):
         return nullcontext()
     if side == "torch.profiler":
         import torch
@@ -79,6 +81,11 @@ def serve(side: str, device: str, out: str, turns: Connection) -> None:
     torch.manual_seed(0)
     layers = (torch.nn.TransformerEncoderLayer(32, 2, 64, batch_first=True) for _ in range(12))
     model, x = torch.nn.Sequential(*layers).to(device), torch.randn(2, 8, 32, device=device)
+    if side.endswith("compiled"):
+        from compiled_models import MODELS
+
+        model, x = (each.to(device) for each in MODELS["small-gpt"]())
+        model.compile()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
 
     def step() -> None:

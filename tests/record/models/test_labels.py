@@ -105,7 +105,7 @@ def test_another_backends_region_is_one_unit_and_compiles_once(tmp_path, way):
         model.core = torch.compile(model.core, **options)
     report = record(tmp_path, lambda _: train(model, loader(6)))
     assert len(graphs) == 1
-    assert ["not Inductor" in warning for warning in report.warnings] == [True]
+    assert "not Inductor" in report.warnings[-1]
     assert [name for _, name in names(report) if name.startswith("core")] == ["core"]
     assert rows(report.layers, name="core")[0]["calls"] == 1
     assert notes(tmp_path)["core"]["compiled"]

@@ -41,7 +41,9 @@ def _tree(view: View, title: str, rows: Sequence[LayerRow | LayerStepRow]) -> Re
     def branch(row: LayerRow | LayerStepRow) -> Branch:
         weight = sum(getattr(row, name) or 0 for name in ranked_by)
         figures = [getattr(row, name) for name in columns.values()]
-        return Branch("in no layer", types[row.model, row.name], figures, weight, estimated=row.estimated * weight)
+        return Branch(
+            "in no layer", types[row.model, row.name], figures, weight, estimated=(row.estimated or 0) * weight
+        )
 
     named = [row for row in rows if row.name is not None and row.name.count(".") < _DEEPEST]
     roots = grow((row.model or "", row.name or "", branch(row)) for row in named)

@@ -37,6 +37,7 @@ class Attempt:
     breaks: list[tuple[Frame | None, str]] = field(default_factory=list)
     last_refusal: tuple[Frame | None, str] | None = None
     has_graph: bool = False
+    is_over_limit: bool = False
     is_skipped: bool = False  # The function runs as it is.
 
 
@@ -107,9 +108,9 @@ def _watch_frames(module: ModuleType) -> None:
     def giving_up(exceeds_limit: Function) -> Function:
         def tell(*args: Any, **keywords: Any) -> Any:
             answer = exceeds_limit(*args, **keywords)
-            if guards and answer[0] and (listener := hook_state.listener) is not None:
-                attempt = Attempt(_frame_of(recompiled[0]), guard=guards.pop())
-                listener.compiled(list(_notes(attempt, None, RuntimeError("cache_size_limit"))))
+            if guards and answer[0]:
+                with _attempting(_frame_of(recompiled[0])) as current:
+                    current.guard, current.is_over_limit = guards.pop(), True
             return answer
 
         return tell
@@ -207,7 +208,7 @@ def _notes(attempt: Attempt, later_work: str | None, error: BaseException | None
 
     yield from (note("graph_break", *found) for found in attempt.breaks)
     is_refusal = type(error).__name__ in ("Unsupported", "UserError")
-    if error is not None and _LIMIT.search(str(error).partition("\n")[0]):
+    if attempt.is_over_limit or (error is not None and _LIMIT.search(str(error).partition("\n")[0])):
         yield note("fallback", attempt.frame, f"{LIMIT_REACHED}: {attempt.guard}")
     elif refusal := _refusal(error) if error and is_refusal else attempt.is_skipped and attempt.last_refusal:
         yield note("graph_break", *refusal)
