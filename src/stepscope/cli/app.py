@@ -13,7 +13,7 @@ from stepscope.errors import StepscopeError
 from stepscope.text import printable
 
 _READERS = ("report", "diff", "sql", "export")
-_COMMANDS = ("run", *_READERS, "capture", "demo")
+_COMMANDS = ("run", "tune", "race", *_READERS, "capture", "demo")
 _WRONG_CALL = 2
 
 

@@ -10,41 +10,48 @@ from typing import Annotated
 
 import typer
 
-from stepscope.api.compare import compare
 from stepscope.api.report import load
+from stepscope.cli.race import raced
+from stepscope.comparison.compare import SAME_WITHIN
 from stepscope.errors import StepscopeError, UsageError
 from stepscope.format.layout import DEFAULT_OUT
+from stepscope.render.terminal.console import console
+from stepscope.render.terminal.difference import render_difference
 from stepscope.text import percent
+from stepscope.trials.entrant import Program
+from stepscope.trials.shield.shield import Protection
+
+_RACE_S = 45
 
 
 def demo(
-    out: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="Where its two runs go.")] = Path(DEFAULT_OUT),
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="Where its run goes.")] = Path(DEFAULT_OUT),
 ) -> None:
-    """Profile a small training with a mistake in it, apply the fix, and check the prediction."""
+    """Profile a small training with a mistake in it, and race the fix against it."""
     if find_spec("torch") is None:
         raise UsageError("The demo trains a model, so it needs torch. Install it with `pip install torch`.")
-    _say("1. Profiling a small transformer with a mistake in it.")
-    before = _record(out)
-    report = load(before)
-    print(report)
-    _say("2. Applying the fix, so that `norm` works on the whole batch at once, and profiling again.")
-    comparison = compare(before, _record(out, "--fixed"))
-    print(comparison)
-    finding = next((row for row in report.findings if row["layer"] == "norm"), None)
-    if finding is None or comparison.change is None:
-        raise StepscopeError("The demo's mistake did not show. Try again when the machine is less busy.")
+    with tempfile.TemporaryDirectory() as folder:
+        # Inside our own package, its lines would not count as a user's.
+        script = str(shutil.copy(Path(__file__).with_name("demo_training.py"), Path(folder, "train.py")))
+        _say("1. Profiling a small transformer with a mistake in it.")
+        print(report := load(_record(out, script)))
+        finding = next((row for row in report.findings if row["layer"] == "norm"), None)
+        if finding is None:
+            raise StepscopeError("The demo's mistake did not show. Try again when the machine is less busy.")
+        _say("2. Racing it against the fix, in which `norm` works on the whole batch at once.")
+        base, new = Program("BASE", [sys.executable, script]), Program("NEW", [sys.executable, script, "--fixed"])
+        found = raced(base, new, SAME_WITHIN, _RACE_S, Protection(is_shielded=False))  # It writes nothing.
+    console().print(render_difference(found))
     predicted, low, high = (percent(finding[f"saving_{end}"]) for end in ("fraction", "low", "high"))
-    _say(f"3. Predicted saving: {predicted} ({low} to {high}). Measured: {percent(-comparison.change)}.")
+    saved, least, most = (percent(-(each or 0)) for each in (found.change, found.change_high, found.change_low))
+    _say(f"3. Predicted saving: {predicted} ({low} to {high}). Raced: {saved} ({least} to {most}).")
     print("Now try your own: stepscope run train.py")
 
 
-def _record(out: Path, *flags: str) -> Path:
+def _record(out: Path, script: str) -> Path:
     earlier = set(out.glob("*"))
-    with tempfile.TemporaryDirectory() as folder:
-        # Inside our own package, its lines would not count as a user's.
-        script = shutil.copy(Path(__file__).with_name("demo_training.py"), Path(folder, "train.py"))
-        command = [sys.executable, "-m", "stepscope", "run", "--out", str(out), str(script), *flags]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [sys.executable, "-m", "stepscope", "run", "--out", str(out), script]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     made = set(out.glob("*")) - earlier
     if done.returncode != 0 or not made:
         raise StepscopeError(f"The demo's training left no run in {out}. It said: {done.stderr.strip()[-500:]}")

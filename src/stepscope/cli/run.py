@@ -1,24 +1,21 @@
 """`stepscope run`"""
 
-import shutil
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stepscope.bootstrap.launch import exit_as, launch
-from stepscope.errors import StepscopeError, UsageError
+from stepscope.cli.program import PROGRAM_COMES_LAST, ProgramWords, command_of
+from stepscope.errors import StepscopeError
 from stepscope.format.layout import PAGE_FILE, RANK_PREFIX, STEP_LOG
+from stepscope.launch.program import exit_as, launch
 from stepscope.record.settings import BACKENDS, Settings
 from stepscope.text import printable
 
-# From the program's name on, every word is the program's.
-CONTEXT = {"allow_interspersed_args": False, "ignore_unknown_options": True}
+CONTEXT = PROGRAM_COMES_LAST
 _WINDOWS, _DETAIL = "Which steps to trace", "What a trace holds"
-_FORMS = "`stepscope run train.py`, `stepscope run -m module` or `stepscope run -- COMMAND`"
 
 
 def _option(*flags: str, text: str, panel: str | None = None, value: str | None = None) -> typer.models.OptionInfo:
@@ -27,10 +24,7 @@ def _option(*flags: str, text: str, panel: str | None = None, value: str | None 
 
 
 def run(
-    program: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="SCRIPT | -m MODULE | -- COMMAND", help="The program, then its own arguments."),
-    ] = None,
+    program: ProgramWords = None,
     out: Annotated[str, _option("-o", "--out", text="A folder or a URL for runs.", value="DIR")] = Settings.out,
     name: Annotated[str | None, _option("--name", text="The run's name, in place of the time.", value="NAME")] = None,
     skip: Annotated[int, _option("--skip", text="Steps before the first window.", panel=_WINDOWS)] = Settings.skip,
@@ -60,7 +54,7 @@ def run(
     options = dict(locals(), auto_trace=not no_auto_trace)
     del options["program"], options["no_auto_trace"]
     settings = Settings.of(**options)
-    outcome = launch(_command(program or []), settings)
+    outcome = launch(command_of(program or [], "run"), settings)
     # Nothing from here on may change the exit status.
     with suppress(KeyboardInterrupt, OSError):
         if outcome.why_no_run is not None:
@@ -68,36 +62,6 @@ def run(
         elif outcome.runs:
             _summarise(outcome.runs, settings)
     exit_as(outcome.status)
-
-
-def _command(words: list[str]) -> list[str]:
-    if not words or words == ["-m"]:
-        raise UsageError(f"Name a program to run: {_FORMS}.")
-    first = words[0]
-    if first.startswith("-m"):
-        return [_python(), *words]
-    if first.startswith("-"):
-        raise UsageError(f"`run` has no option {first}. See `stepscope run --help`.")
-    # The parser has dropped the `--`.
-    follows_dashes = sys.argv[-len(words) - 1 :][:1] == ["--"]
-    if shutil.which(first) and (follows_dashes or not (first.endswith(".py") or _is_python_script(Path(first)))):
-        return words
-    if not Path(first).exists():
-        raise UsageError(f"There is no {'command' if follows_dashes else 'script'} {first}. Use {_FORMS}.")
-    return [_python(), *words]
-
-
-def _is_python_script(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return b"python" in file.readline(200)
-    return False
-
-
-def _python() -> str:
-    """Where stepscope is installed on its own, as by pipx, the script belongs to the Python on PATH."""
-    if find_spec("torch") is not None:
-        return sys.executable
-    return shutil.which("python") or shutil.which("python3") or sys.executable
 
 
 def _summarise(runs: list[Path], settings: Settings) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepscope.comparison.changes import layer_changes, line_changes, named_changes, part_changes, phase_changes
 from stepscope.comparison.difference import Difference, Side, StageChangeRow, Verdict
-from stepscope.comparison.interval import change_interval
+from stepscope.comparison.interval import Interval, change_interval
 from stepscope.errors import UsageError
 from stepscope.format.step_log import STEADY
 from stepscope.tables.catalog import Tables
@@ -42,7 +42,7 @@ def difference(
     base: Sequence[Run], new: Sequence[Run], limit: float = SAME_WITHIN, stage: str | None = None
 ) -> Difference:
     """The verdict is about `stage`, or else about the stage that matters most on either side."""
-    runs, warnings = [*base, *new], list(_unlike(base, new))
+    runs, warnings = [*base, *new], list(unlike(base, new))
     rows = [row for run in runs for row in run.tables.stages]
     names = list(
         dict.fromkeys(row.stage for row in sorted(rows, key=lambda row: (row.stage != "train", -row.total_us)))
@@ -84,9 +84,14 @@ def _judged(base: Sequence[Run], new: Sequence[Run], stage: str, limit: float) -
     costs = (
         [run.step_times(stage) / (run.samples(stage) if per_sample else 1) for run in side] for side in (base, new)
     )
-    change, low, high = change_interval(*costs)
-    verdict: Verdict = "slower" if low > 0 else "faster" if high < 0 else "unclear"
-    return StageChangeRow(stage, "same" if -limit <= low and high <= limit else verdict, change, low, high)
+    interval = change_interval(*costs)
+    return StageChangeRow(stage, verdict_of(interval, limit), *interval)
+
+
+def verdict_of(interval: Interval, limit: float) -> Verdict:
+    if -limit <= interval.low and interval.high <= limit:
+        return "same"
+    return "slower" if interval.low > 0 else "faster" if interval.high < 0 else "unclear"
 
 
 def _side(runs: Sequence[Run], stage: str | None) -> Side:
@@ -95,7 +100,7 @@ def _side(runs: Sequence[Run], stage: str | None) -> Side:
     return Side([run.label for run in runs], sum(map(len, times)), sum(means) / len(means) if means else None)
 
 
-def _unlike(base: Sequence[Run], new: Sequence[Run]) -> Iterator[str]:
+def unlike(base: Sequence[Run], new: Sequence[Run]) -> Iterator[str]:
     def values(side: Sequence[Run], column: str) -> list[str]:
         return sorted({str(value) for run in side for row in run.tables.ranks if (value := getattr(row, column))})
 

@@ -44,6 +44,12 @@ class Side(Struct):
     step_us: float | None
 
 
+class RaceFacts(Struct):
+    pairs: int  # Of fresh processes.
+    total_us: float
+    side_by_side: bool
+
+
 class Difference(Struct):
     verdict: Verdict
     stage: str | None  # That the verdict is about.
@@ -62,3 +68,4 @@ class Difference(Struct):
     layers: list[LayerChangeRow]
     operators: list[ChangeRow]
     kernels: list[ChangeRow]
+    race: RaceFacts | None = None

@@ -32,9 +32,12 @@ def change_interval(base: Sequence[Floats], new: Sequence[Floats]) -> Interval:
         # The runs' means already carry their steps' noise, but a few of them can agree by luck.
         between = sum(float(np.square(side - side.mean()).sum()) for side in logs) / freedom
         variance = max(within, weight * between)
-    quantile = _STUDENT_975[freedom] if freedom < len(_STUDENT_975) else 1.96 + 2.6 / freedom
-    centre, margin = float(logs[1].mean() - logs[0].mean()), quantile * math.sqrt(variance)
+    centre, margin = float(logs[1].mean() - logs[0].mean()), student_quantile(freedom) * math.sqrt(variance)
     return Interval(math.expm1(centre), math.expm1(centre - margin), math.expm1(centre + margin))
+
+
+def student_quantile(freedom: int) -> float:
+    return _STUDENT_975[freedom] if freedom < len(_STUDENT_975) else 1.96 + 2.6 / freedom
 
 
 def _relative_variance_of_mean(costs: Floats) -> float:

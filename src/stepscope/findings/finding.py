@@ -26,6 +26,7 @@ class Cause(NamedTuple):
 class Remedy(NamedTuple):
     text: str  # Code is between backticks, and a test pastes each piece into a training.
     share: Share | None  # None for a remedy that is not about time.
+    trial: str | None = None  # By which `tune` can try it.
 
 
 @dataclass(frozen=True)

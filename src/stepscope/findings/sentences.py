@@ -61,6 +61,7 @@ def row_of(finding: Finding, stage: str | None, step_us: float, steps: int) -> F
         run_saving_high_us=_times(high, run_us),
         run_cost_us=_times(finding.cost_us, steps),
         part=finding.part,
+        trial=finding.remedy.trial,
     )
 
 

@@ -20,6 +20,7 @@ from stepscope.record.models.registry import Models
 from stepscope.record.observers.group import MakeObserver, Observers
 from stepscope.record.observers.observer import OpenStep
 from stepscope.record.output.rank_folder import RankFolder
+from stepscope.record.patches.hook_state import hook_state
 from stepscope.record.patches.install import install
 from stepscope.record.process import Process
 from stepscope.record.sampling.whole_job import WholeJob
@@ -126,6 +127,12 @@ class Recording:
             self._account_due_s = 0
             self._write_now()
 
+    def wait_for_device(self) -> None:
+        """Only a program that takes turns does this. Every ended step then has its times."""
+        if (device := self.clock.device) is not None:
+            device.events.drain()
+            self._unlogged.extend(device.remaining())
+
     def close(self) -> None:
         self._background.stop()
         self.job.close()
@@ -179,6 +186,8 @@ class Recording:
             if self._unlogged:
                 self._unlogged.clear()
                 self.warn("The disk does not answer, so some steps are missing from the log.")
+        if hook_state.after_step is not None:
+            hook_state.after_step(self, step)
 
     def _start_observers(self) -> None:
         self.run_folder = self.folder.parent

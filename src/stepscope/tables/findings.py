@@ -25,3 +25,4 @@ class FindingRow(Struct):
     run_saving_high_us: float | None
     run_cost_us: float | None
     part: str
+    trial: str | None = None

@@ -187,3 +187,11 @@ def test_dynamo_compiles_the_same_with_and_without_us(tmp_path):
     assert graphs(lambda loop: reports.append(record(tmp_path, loop))) == graphs(lambda loop: loop(None))
     assert not [row for row in reports[0].compilations if "stepscope/record" in (row["file"] or "")]
     assert len(rows(reports[0].steps, stage="train")) == 6
+
+
+@needs_layers
+def test_a_run_that_is_too_short_for_its_compiling(tmp_path):
+    model = torch.compile(nn.Sequential(nn.Linear(8, 8, bias=False)))
+    found = findings(record(tmp_path, lambda _: train(model, tensors(6))))["compile-not-repaid"]
+    assert "all 6 steps took" in found["evidence"]
+    assert 0 < found["run_saving_us"] <= found["run_cost_us"]

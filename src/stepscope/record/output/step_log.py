@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from stepscope.format.binary_log import parse, record_of
 from stepscope.format.step_log import EPOCH_START, FIELDS, HEADER, OTHER, PHASES, RECORD, TRACED
-from stepscope.record.marks import BATCHES, CHECKPOINT, COMPILE, COMPILES, DATA_CPU, GC, SAMPLES, Mark, Step
+from stepscope.record.marks import BATCHES, CHECKPOINT, COMPILE, COMPILES, DATA_CPU, GC, SAMPLES, Step
 from stepscope.record.steps.kinds import Kinds
 from stepscope.record.steps.loaders import LoaderIterator
 
@@ -48,7 +48,7 @@ class StepLog:
     ) -> tuple[bytes, list[EndedStep]]:
         records, ended = [], []
         for step in steps:
-            totals: list[float] = [*map(sum, zip(*[mark.totals for mark in step.marks], strict=True))]
+            totals = totals_of(step)
             each = self._describe(step, totals)
             records.append(
                 RECORD.pack(
@@ -87,7 +87,7 @@ class StepLog:
             self._kinds[step.stage] = Kinds(step.stage)
             if step.stage not in self.stages:
                 self.stages.append(step.stage)
-        is_disturbed, starts_epoch, queue_depth, given = False, False, 0, None
+        is_disturbed, starts_epoch, queue_depth, scalars = False, False, 0, None
         for mark in step.marks:
             if mark.follows_pause:
                 for kinds in self._kinds.values():
@@ -96,8 +96,7 @@ class StepLog:
             starts_epoch |= mark.kind == "epoch"
             if isinstance(mark.who, LoaderIterator):
                 queue_depth = mark.who.queue_depth
-            if mark.scalars is not None or mark.samples is not None:
-                given = mark
+            scalars = mark.scalars or scalars
         is_seen = [total > 0 or phase == OTHER for phase, total in enumerate(totals[: len(PHASES)])]
         return EndedStep(
             step.stage,
@@ -109,12 +108,18 @@ class StepLog:
             sum(totals[: len(PHASES)]) / 1000,
             [ns / 1000 if seen else math.nan for ns, seen in zip(totals, is_seen, strict=False)],
             [us if seen else math.nan for us, seen in zip(step.device_us or _UNMEASURED, is_seen, strict=True)],
-            given.samples if given and given.samples is not None else _samples(step.marks, totals, starts_epoch),
-            given.scalars if given else None,
+            samples_in(step, totals),
+            scalars,
         )
 
 
-def _samples(marks: list[Mark], totals: list[float], starts_epoch: bool) -> float:
+def totals_of(step: Step) -> list[float]:
+    return [*map(sum, zip(*[mark.totals for mark in step.marks], strict=True))]
+
+
+def samples_in(step: Step, totals: list[float]) -> float:
+    if given := [mark.samples for mark in step.marks if mark.samples is not None]:
+        return given[-1]
     # A loader that fetches ahead puts a batch of the second step in the first.
-    is_ahead = starts_epoch and totals[BATCHES] > sum(mark.kind == "call" for mark in marks) > 0
-    return math.nan if is_ahead else totals[SAMPLES] or math.nan
+    kinds = [mark.kind for mark in step.marks]
+    return math.nan if "epoch" in kinds and totals[BATCHES] > kinds.count("call") > 0 else totals[SAMPLES] or math.nan

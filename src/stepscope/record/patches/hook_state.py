@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from stepscope.format.notes import CompilationNote
 from stepscope.record.marks import Kind
@@ -10,6 +10,18 @@ from stepscope.record.marks import Kind
 TraceSpan = AbstractContextManager[object]
 LabelOf = Callable[[int], str | None]
 Watcher = Callable[[tuple[Any, ...]], TraceSpan]
+
+
+class Call(NamedTuple):
+    """One of the loop's own calls."""
+
+    kind: Kind
+    who: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
+Around = Callable[[Call, Callable[[], Any]], Any]  # Makes the call, by the function that it is given.
 
 
 class Listener(Protocol):
@@ -61,6 +73,9 @@ class HookState:
         self.in_model_call = False  # Or in a backward pass or a fetch, where no call of a model is the loop's own.
         self.skips_modules = True  # Calls of modules need nothing from us.
         self.worker_sampling: Any = None  # For the workers that a loader is starting.
+        # For a program that takes turns with another. The second takes the recording and its ended step.
+        self.around: Around | None = None
+        self.after_step: Callable[[Any, Any], None] | None = None
 
         self.watches_layers = False
         self.label_of: LabelOf = _no_label  # By a module's id.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepscope.record.marks import Kind
-from stepscope.record.patches.hook_state import hook_state
+from stepscope.record.patches.hook_state import Call, hook_state
 from stepscope.record.patches.torch_private import Function, Wrap, hide_from_dynamo, is_tracing_code
 
 Args = tuple[Any, ...]
@@ -23,7 +23,11 @@ def reported(kind: Kind, who: object, work: Function, args: Args, keywords: Keyw
     try:
         if kind not in _OPEN_KINDS:
             state.in_model_call, state.skips_modules = True, not state.watches_layers
-        result = work(*args, **keywords)
+        if state.around is None:
+            result = work(*args, **keywords)
+        else:
+            call = tuple.__new__(Call, (kind, who, args, keywords))  # Its own `__new__` is a frame to compile.
+            result = state.around(call, functools.partial(work, *args, **keywords))
     except BaseException as error:
         state.in_model_call, state.skips_modules = was_inside, state.listener is None
         if state.listener is listener:

@@ -35,4 +35,4 @@ def patch_workers() -> bool:
 def _children_can_import_us() -> bool:
     """In a Python that lacks stepscope, only the path that `stepscope run` has set brings it in."""
     is_installed = any(finder.find_spec("stepscope", None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return is_installed or os.path.join("stepscope", "bootstrap") in os.environ.get("PYTHONPATH", "")  # noqa: PTH118
+    return is_installed or os.path.join("stepscope", "launch") in os.environ.get("PYTHONPATH", "")  # noqa: PTH118

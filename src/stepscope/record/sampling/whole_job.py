@@ -51,6 +51,7 @@ def is_interactive() -> bool:
 class WholeJob:
     """It is the `Keeper` of its sampler."""
 
+    is_held: ClassVar[bool] = False  # No samples are wanted yet.
     _last_pid: ClassVar[int] = 0  # Only the first job of a process has that process's start-up.
 
     def __init__(self) -> None:
@@ -72,7 +73,7 @@ class WholeJob:
             age_ns = None if is_interactive() or WholeJob._last_pid == os.getpid() else machine.age_ns()
             self._began_ns, self._is_whole_process = self.clock.unpaused_ns() - (age_ns or 0), age_ns is not None
             WholeJob._last_pid = os.getpid()
-        if not self._has_failed:
+        if not (self._has_failed or self.is_held):
             self.sampler.start()
 
     def close(self) -> None:

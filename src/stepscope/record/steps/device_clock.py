@@ -23,6 +23,11 @@ class Events(Protocol):
 
     def memory_bytes(self) -> int: ...
 
+    def peak_and_free_bytes(self) -> tuple[int, int]: ...
+
+    def drain(self) -> None:
+        """Waits for all that the device has queued."""
+
 
 class CudaEvents:
     """Made only for a device that holds a model's output, which therefore has its context."""
@@ -40,6 +45,12 @@ class CudaEvents:
 
     def memory_bytes(self) -> int:
         return torch.cuda.memory_allocated(self._device)
+
+    def peak_and_free_bytes(self) -> tuple[int, int]:
+        return torch.cuda.max_memory_reserved(self._device), torch.cuda.mem_get_info(self._device)[0]
+
+    def drain(self) -> None:
+        torch.cuda.synchronize(self._device)
 
 
 def events_of(device: torch.device) -> Events | None:

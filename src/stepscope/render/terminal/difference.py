@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from stepscope.comparison.difference import ChangeRow, Difference, LineChangeRow, StageChangeRow
+from stepscope.comparison.difference import ChangeRow, Difference, LineChangeRow, Side, StageChangeRow
 from stepscope.link.names import short_name
 from stepscope.render.terminal.console import Paragraphs, labelled, plain, table
 from stepscope.render.terminal.job import PART_NAMES
@@ -19,11 +19,12 @@ _SMALLEST_CHANGE = 0.01  # Of the step.
 
 def render_difference(found: Difference) -> RenderableType:
     smallest_us = _SMALLEST_CHANGE * (found.base.step_us or 0)
+    layers = [row for row in found.layers if abs(row.own_change_us) > smallest_us]
     others = [f"{row.stage}: {row.verdict}{_interval(row)}" for row in found.stages[1:]]
     return Paragraphs(
         [
             Group(*_headline(found)),
-            _changes(found, "Layers, traced", [row for row in found.layers if abs(row.own_change_us) > smallest_us]),
+            _changes(found, "Layers" if found.race else "Layers, traced", layers),
             _changes(found, "Phases", found.phases),
             _changes(found, "Lines", found.lines),
             _changes(found, "Kernels", found.kernels),
@@ -37,18 +38,19 @@ def render_difference(found: Difference) -> RenderableType:
 
 def _headline(found: Difference) -> list[RenderableType]:
     sides: list[RenderableType] = [
-        labelled(name, [f"{duration(side.step_us)} over {counted(side.steps, 'step')} in {_runs(side.runs)}"], width=6)
+        labelled(name, [f"{duration(side.step_us)} over {counted(side.steps, 'step')}{_runs(found, side)}"], width=6)
         for name, side in (("Base", found.base), ("New", found.new))
     ]
+    if race := found.race:
+        sides.append(plain(f"From {counted(race.pairs, 'pair')} of processes, in {duration(race.total_us)}.", "dim"))
     if found.change is None:
         return [plain("Unclear: there are too few steady steps to compare.", "bold"), *sides]
     if found.verdict == "same":
         verdict = plain(f"The same, to within {100 * found.limit:g}%", "bold")
     elif found.verdict == "unclear":
         verdict = plain("Unclear", "bold")
-        sides.append(
-            plain("The noise hides any change of that size. Record each side several times, and use --runs.", "dim")
-        )
+        advice = "Give it more --seconds." if found.race else "Race the two programs, with `stepscope race`."
+        sides.append(plain(f"The noise hides any change of that size. {advice}", "dim"))
     else:
         verdict = plain(f"{abs(found.change):.0%} {found.verdict}", "bold red" if found.change > 0 else "bold green")
     unit = f", for each {found.stage} {'sample' if found.per_sample else 'step'}"
@@ -59,8 +61,8 @@ def _interval(of: Difference | StageChangeRow) -> str:
     return "" if of.change is None else f" ({of.change_low:+.1%} to {of.change_high:+.1%})"
 
 
-def _runs(labels: list[str]) -> str:
-    return labels[0] if len(labels) == 1 else counted(len(labels), "run")
+def _runs(found: Difference, side: Side) -> str:
+    return "" if found.race else f" in {side.runs[0] if len(side.runs) == 1 else counted(len(side.runs), 'run')}"
 
 
 def _parts(rows: Sequence[ChangeRow]) -> RenderableType | None:

@@ -1,5 +1,7 @@
 """What to change, largest saving first."""
 
+import shlex
+
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
@@ -65,6 +67,9 @@ def _finding(view: View, number: int, row: FindingRow, explained: bool) -> Rende
     ]
     lines += [plain(", at ".join(filter(None, place)), "cyan")] if row.where else []
     words = [plain(row.evidence), Text.assemble(("Fix: ", "bold"), plain(row.fix.replace("`", "")))]
+    if row.trial:
+        stage = f" --stage {shlex.quote(row.stage)}" if row.stage not in ("train", None) and row.stage else ""
+        words.append(Text.assemble(("Try: ", "bold"), plain(f"stepscope tune --only {row.trial}{stage} PROGRAM")))
     source = (
         source_around(view, row.file, row.line, row.rank)
         if row.file and row.line and (number == 1 or view.options.full)

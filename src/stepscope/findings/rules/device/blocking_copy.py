@@ -26,6 +26,7 @@ SEND_AHEAD = Remedy(
     "Give the DataLoader `pin_memory=True`, and copy with `batch.to(device, non_blocking=True)`. "
     "Make constants on the device once, outside the loop.",
     assumptions.DROPPED_WAIT,
+    "pinned-memory",
 )
 FETCH_LATER = Remedy("Keep results on the device, and fetch them every so many steps.", assumptions.DEFERRED_WAIT)
 

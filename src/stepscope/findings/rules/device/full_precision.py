@@ -23,6 +23,7 @@ REMEDIES = {
         'Run the forward pass inside `with torch.autocast("cuda", torch.bfloat16):`, or keep FP32 tensors and call '
         '`torch.set_float32_matmul_precision("high")`. Check that the loss still falls as before.',
         assumptions.TENSOR_CORES,
+        "tf32,bf16",
     ),
     "float16": Remedy(
         'Run the forward pass inside `with torch.autocast("cuda", torch.float16):`, and scale the loss with a '

@@ -25,7 +25,7 @@ OTHERS = Cause(
     ("The training thread is queued for a core for {cost:time} of a step, though the job has {cores:n core} for it.",),
 )
 FEWER_THREADS = Remedy(
-    "Call `torch.set_num_threads({fitting})`, or set `OMP_NUM_THREADS={fitting}`.", assumptions.FEWER_THREADS
+    "Call `torch.set_num_threads({fitting})`, or set `OMP_NUM_THREADS={fitting}`.", assumptions.FEWER_THREADS, "threads"
 )
 MORE_CORES = Remedy("Give the job more cores, or run fewer ranks and workers on these.", assumptions.FEWER_THREADS)
 FREE_A_CORE = Remedy("Stop what else runs on this machine, or give the job cores of its own.", assumptions.FREE_CORE)

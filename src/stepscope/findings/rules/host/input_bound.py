@@ -48,10 +48,12 @@ WAIT = Cause(
 )
 _MORE = "Give the DataLoader `num_workers={wanted}, persistent_workers=True`."
 _SHARD = "have each worker read only its own share, by `torch.utils.data.get_worker_info()`"
-WORKERS_THAT_WAIT = Remedy(_MORE, assumptions.WAITING_WORKERS)
-WORKERS_THAT_COMPUTE = Remedy(_MORE, assumptions.COMPUTING_WORKERS)
+WORKERS_THAT_WAIT = Remedy(_MORE, assumptions.WAITING_WORKERS, "workers")
+WORKERS_THAT_COMPUTE = Remedy(_MORE, assumptions.COMPUTING_WORKERS, "workers")
 SHARDED_WORKERS = Remedy(f"{_MORE} As the data set is iterable, {_SHARD}.", assumptions.COMPUTING_WORKERS)
-ANY_WORKERS = Remedy("Give the DataLoader more workers, or make loading cheaper.", assumptions.UNKNOWN_WORKERS)
+ANY_WORKERS = Remedy(
+    "Give the DataLoader more workers, or make loading cheaper.", assumptions.UNKNOWN_WORKERS, "workers"
+)
 WORKERS_FOR_GENERATOR = Remedy(
     f"Make it an IterableDataset, {_SHARD}, and load it with "
     "`DataLoader(dataset, batch_size=None, num_workers={wanted})`.",
@@ -61,7 +63,7 @@ PREPARE_ONCE = Remedy("Do this once for each sample, before training, and keep t
 _CHEAPER = "Make this line cheaper: work on whole arrays, or prepare the data ahead of training."
 CHEAPER_LINE = Remedy(f"More workers will not help. {_CHEAPER}", assumptions.DEAR_LINE)
 CHEAPER_LINE_OR_WORKERS = Remedy(
-    f"{_CHEAPER} Failing that, there are cores for `num_workers={{wanted}}`.", assumptions.DEAR_LINE
+    f"{_CHEAPER} Failing that, there are cores for `num_workers={{wanted}}`.", assumptions.DEAR_LINE, "workers"
 )
 SLICES = Remedy(
     "Items are fetched one by one and then stacked. Have the data set take a list of indices, as a TensorDataset "

@@ -29,7 +29,9 @@ NEW_ITERATORS = Cause(
 KEEP_THE_ITERATOR = Remedy(
     "Make the iterator once and draw from it, or loop with `for batch in loader:`.", assumptions.NEEDLESS_WORK
 )
-KEEP_WORKERS = Remedy("Keep workers alive between epochs: `persistent_workers=True`.", assumptions.KEPT_WORKERS)
+KEEP_WORKERS = Remedy(
+    "Keep workers alive between epochs: `persistent_workers=True`.", assumptions.KEPT_WORKERS, "workers"
+)
 
 
 def loader_restarts(stage: Stage) -> Iterator[Finding]:

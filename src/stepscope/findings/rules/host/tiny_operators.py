@@ -45,7 +45,9 @@ EITHER = Remedy(
     f"If its passes are independent, work on the whole tensor at once. If not, use {_BUILT_IN}.",
     assumptions.UNKNOWN_LOOP,
 )
-COMPILE = Remedy("Use larger batches, or fuse operators with `torch.compile(model)`.", assumptions.COMPILED_MODEL)
+COMPILE = Remedy(
+    "Use larger batches, or fuse operators with `torch.compile(model)`.", assumptions.COMPILED_MODEL, "compile"
+)
 USE_GRAPHS = Remedy(
     'Use larger batches, or launch CUDA graphs with `torch.compile(model, mode="reduce-overhead")`.',
     assumptions.CUDA_GRAPHS,

@@ -29,8 +29,9 @@ LOOP = Cause(
     ("An update of {type} makes {calls:n operator call}, and takes {cost:time}.", "It has {tensors:n tensor}."),
 )
 _FUSE = "Give {type} `fused=True`, in place of any foreach option."
-FUSE_CALLS, FUSE_PASSES = Remedy(_FUSE, assumptions.FUSED_CALLS), Remedy(_FUSE, assumptions.FUSED_PASSES)
-FOREACH = Remedy("Give {type} `foreach=True`.", assumptions.BATCHED_UPDATE)
+FUSE_CALLS = Remedy(_FUSE, assumptions.FUSED_CALLS, "fused-optimizer")
+FUSE_PASSES = Remedy(_FUSE, assumptions.FUSED_PASSES, "fused-optimizer")
+FOREACH = Remedy("Give {type} `foreach=True`.", assumptions.BATCHED_UPDATE, "fused-optimizer")
 REWRITE = Remedy(
     "{type} has no faster path to switch on. Have it update many parameters with each call, as by stacking "
     "those of one shape.",

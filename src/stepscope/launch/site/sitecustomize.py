@@ -17,7 +17,7 @@ def _start() -> None:
     assert spec is not None and spec.loader is not None
     package = sys.modules["stepscope"] = module_from_spec(spec)
     spec.loader.exec_module(package)
-    from stepscope.bootstrap.child import wait_for_torch
+    from stepscope.launch.child import wait_for_torch
 
     wait_for_torch()
 

@@ -4,17 +4,20 @@ import atexit
 import os
 import sys
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 
 from stepscope.integrations import auto
 from stepscope.record.sampling.whole_job import WholeJob
 from stepscope.record.system.imports import when_imported
 
-SETTINGS = "STEPSCOPE_SETTINGS"
+SETTINGS, GUEST = "STEPSCOPE_SETTINGS", "STEPSCOPE_GUEST"
 
 
 def wait_for_torch() -> None:
     if SETTINGS in os.environ:
+        if guest := os.environ.get(GUEST):
+            import_module(guest).start()
         job = WholeJob()
         job.start()
         atexit.register(job.sampler.stop)

@@ -12,10 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stepscope.bootstrap.child import SETTINGS
-from stepscope.bootstrap.signals import wait_for
 from stepscope.errors import UsageError
 from stepscope.format.layout import EXIT_FILE, RUN_FILE, appearing_whole
+from stepscope.launch.child import GUEST, SETTINGS
+from stepscope.launch.signals import wait_for
 from stepscope.record.settings import Settings
 from stepscope.record.system import launcher
 
@@ -40,8 +40,7 @@ def launch(command: list[str], settings: Settings) -> Outcome:
     if not settings.is_remote:
         settings = replace(settings, out=str(out))  # The program may change its directory.
     with tempfile.NamedTemporaryFile(prefix="stepscope-") as news:
-        search_path = os.pathsep.join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")]))
-        ours = {SETTINGS: settings.to_json(), launcher.NEWS_FILE: news.name, "PYTHONPATH": search_path}
+        ours = recording_environment(settings) | {launcher.NEWS_FILE: news.name}
         status = wait_for(child := _start(command, os.environ | ours))
         exit_note = json.dumps({"pid": child.pid, "exited_ns": time.time_ns()})
         lines = os.fsdecode(news.read()).split("\0")
@@ -57,6 +56,12 @@ def launch(command: list[str], settings: Settings) -> Outcome:
     reasons = (reason for seen, reason in launcher.WHY_NO_STEP.items() if seen in lines)
     is_explained = bool(runs) or launcher.TOLD_USER in lines
     return Outcome(status, runs, None if is_explained else next(reasons, _NO_TORCH))
+
+
+def recording_environment(settings: Settings, guest: str = "") -> dict[str, str]:
+    """Has every Python below record. A guest is a module whose `start()` each then calls first."""
+    search_path = os.pathsep.join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")]))
+    return {SETTINGS: settings.to_json(), GUEST: guest, "PYTHONPATH": search_path}
 
 
 def exit_as(status: int) -> None:
