@@ -82,9 +82,8 @@ def alone(report):
             seconds[name, "forward"].append(middle - began)
             seconds[name, "backward"].append(time.perf_counter() - middle)
     for each in PASSES:
-        inside = [
-            sum(row[f"{each}_us"] for row in report.layers if (row["name"] or "").endswith(name)) for name in parts
-        ]
+        named = [((row["name"] or "").rpartition(".")[2], row[f"{each}_us"]) for row in report.layers]
+        inside = [sum(us for own, us in named if own == name) for name in parts]
         apart = [statistics.median(seconds[name, each]) for name in parts]
         print(f"  {each}: attention is {inside[0] / sum(inside):.1%} of the two, and alone {apart[0] / sum(apart):.1%}")
 

@@ -71,11 +71,12 @@ def test_a_program_sees_its_own_writes_and_nobody_else_does(tmp_path, monkeypatc
 def test_the_same_without_the_right_to_mount(tmp_path):
     folder = precious_files(tmp_path)
     before = state_of(tmp_path)
+    vandal = VANDAL + "print(open('/proc/self/uid_map').read().split())"
     code = f"""
 import os, sys
 from stepscope.trials.shield.shield import Protection, shield
 with shield(Protection()) as shielded:
-    ward = shielded.start([sys.executable, "-c", {VANDAL + "print(open('/proc/self/uid_map').read().split())"!r}], os.environ)
+    ward = shielded.start([sys.executable, "-c", {vandal!r}], os.environ)
     ward.warden.wait()
     print(ward.output())
 """

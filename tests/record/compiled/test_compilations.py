@@ -191,7 +191,8 @@ def test_dynamo_compiles_the_same_with_and_without_us(tmp_path):
 
 @needs_layers
 def test_a_run_that_is_too_short_for_its_compiling(tmp_path):
+    record(tmp_path, lambda _: train(nn.Linear(8, 8), tensors(1)), name="first")  # It has the process's start-up.
     model = torch.compile(nn.Sequential(nn.Linear(8, 8, bias=False)))
-    found = findings(record(tmp_path, lambda _: train(model, tensors(6))))["compile-not-repaid"]
+    found = findings(record(tmp_path, lambda _: train(model, tensors(6)), name="short"))["compile-not-repaid"]
     assert "all 6 steps took" in found["evidence"]
     assert 0 < found["run_saving_us"] <= found["run_cost_us"]

@@ -138,7 +138,7 @@ def _with_a_seed_for_each_batch(fetch: Function) -> Function:
             seed = next(made) * worker.num_workers + worker.id if worker else next(made)
         else:
             seed = _fingerprint(indices) & 0xFFFFFFFF
-        numpy, host = sys.modules.get("numpy.random"), torch.default_generator
+        numpy, host = getattr(sys.modules.get("numpy"), "random", None), torch.default_generator
         with ExitStack() as restore:
             restore.callback(host.set_state, host.get_state())
             restore.callback(random.setstate, random.getstate())
