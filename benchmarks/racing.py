@@ -2,8 +2,8 @@
 
 Usage: python racing.py [RACES]
 
-After each race, hyperfine gets as long for the same two commands, cut to a few hundred steps. Its gate fails where the
-mean is over 5% longer and the two means differ by more than twice the standard error.
+After every second race, hyperfine gets as long for the same two commands, cut to 150 steps. Its gate fails where
+the mean is over 5% longer and the two means differ by more than twice the standard error.
 """
 
 import json
@@ -60,13 +60,15 @@ def main(races):
     began = time.monotonic()
     subprocess.run(commands(LAYERS, STEPS_FOR_HYPERFINE)[0], shell=True, check=True)
     run_s, results = time.monotonic() - began, defaultdict(list)
-    for _ in range(races):
+    for number in range(races):
         for layers in (LAYERS, MORE_LAYERS):
             began = time.monotonic()
             results["race", layers].append((*race(layers), race_s := time.monotonic() - began))
-            outcome = hyperfine(layers, max(round(race_s / run_s / 2), 2))
-            results["hyperfine", layers].append((*outcome, time.monotonic() - began - race_s))
-            print(layers, results["race", layers][-1], results["hyperfine", layers][-1], file=sys.stderr, flush=True)
+            print("race", layers, results["race", layers][-1], file=sys.stderr, flush=True)
+            if number % 2 == 0:
+                outcome = hyperfine(layers, max(round(race_s / run_s / 2), 2))
+                results["hyperfine", layers].append((*outcome, time.monotonic() - began - race_s))
+                print("hyperfine", layers, results["hyperfine", layers][-1], file=sys.stderr, flush=True)
     for (tool, layers), rows in sorted(results.items()):
         outcomes, changes, seconds = zip(*rows, strict=True)
         print(

@@ -10,8 +10,8 @@ from stepscope.tables.steps import Floats
 
 # A few pairs can agree by luck, so their spread starts from two imagined ones. Apart, the machine's drift is in it.
 _IMAGINED_PAIRS, _SPREAD_IN_TURNS, _SPREAD_APART = 2, 0.03, 0.08
-# Looking after every pair gives luck many chances, so a race stops only on about a 99% interval.
-_STRICTER = 1.35
+# Looking after every pair gives luck many chances, so a race stops only on about a 98% interval.
+_STRICTER = 1.2
 _EXACT_ENOUGH, _AS_EXACT_AS_IT_GETS = 0.03, 0.01  # Margins, as fractions of the base's step.
 
 

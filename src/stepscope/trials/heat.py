@@ -23,7 +23,7 @@ from stepscope.trials.shield.shield import Shield
 _WARM_UP_STEPS = 3
 _LONGEST_DRAIN, _WAITING = 4, 0.1  # In depths of a loader's queue; and the share of a step that shows it to be empty.
 _SHORTEST_TURN_US = 30_000
-_SHORTEST_HEAT_S = 2.0
+_SHORTEST_HEAT_S = 1.0
 _ROOM = 1.2  # The second copy may need more than the first.
 
 Turn = tuple[list[Lap], list[Lap]]  # The same steps of the base and of the new.
@@ -58,11 +58,11 @@ class Track:
             else:
                 pair = self._start_warily(stack)
             stack.callback(pair[0].dismiss)  # The two then end at once.
-            # A start is dear, so each is used for about as long as it took.
-            until = time.monotonic() + max((time.monotonic() - began) / (1 + (number == 0)) / 2, _SHORTEST_HEAT_S)
+            # A start is dear, but more steps do not remove a process's own bias.
+            until = time.monotonic() + max((time.monotonic() - began) / (1 + (number == 0)) / 3, _SHORTEST_HEAT_S)
             with suppress(Ended, OutOfTime):
                 for lead, count in _turn_lengths(pair, number):
-                    laps = {side: self._timed(pair[side], lead, count) for side in _order(number)}
+                    laps = {side: self._timed(pair[side], lead, count, number) for side in _order(number)}
                     heat.turns.append(_in_common(laps[0], laps[1]))
                     if time.monotonic() > until and (len(heat.laps(0)) >= FEWEST_STEPS or self._is_late()):
                         break
@@ -83,7 +83,7 @@ class Track:
                 with suppress(Ended):  # In short turns, as the last of a program that ends is lost.
                     while len(entrant.laps) < first + count:
                         lead, steps = next(_turn_lengths([entrant], len(entrant.laps)))
-                        laps.setdefault(side, []).extend(self._timed(entrant, lead, steps))
+                        laps.setdefault(side, []).extend(self._timed(entrant, lead, steps, number))
                     self._explain([entrant], traces=number == 0)
         steady = [[lap for lap in laps.get(side, []) if not lap["compiles"]] for side in (0, 1)]
         pair = [entrants[0], entrants[1]]
@@ -110,8 +110,8 @@ class Track:
             if any(lap["phases_us"][DATA] > _WAITING * sum(lap["phases_us"]) for lap in laps[entrant.workers + 1 :]):
                 break
 
-    def _timed(self, entrant: Entrant, lead: int, count: int) -> list[Lap]:
-        return entrant.take_turn(Order(steps=lead + count, samples=self.explains), self.deadline)[lead:]
+    def _timed(self, entrant: Entrant, lead: int, count: int, core: int) -> list[Lap]:
+        return entrant.take_turn(Order(steps=lead + count, core=core, samples=self.explains), self.deadline)[lead:]
 
     def _explain(self, entrants: Sequence[Entrant], traces: bool) -> None:
         """Windows take turns too. They come last, as a tracer can leave a process slower."""

@@ -21,6 +21,7 @@ class Briefing(TypedDict):
 
 class Order(TypedDict, total=False):
     steps: int
+    core: int  # To begin on, counted round those that the program may use.
     samples: bool  # From now on.
     traces: bool  # A window, from the step after the next.
     finishes: bool  # Write the run folder, and take no more steps.

@@ -32,7 +32,6 @@ class Gate:
         self._steps: list[Step] = []
         self._wanted = 1
         self._workers = self._backlog = 0
-        self._turns = 0
 
     def step_ended(self, recording: Recording, step: Step) -> None:
         if step.stage != self._briefing["stage"]:
@@ -64,8 +63,8 @@ class Gate:
             stage = self._briefing["stage"]
             recording.ask_for_window("capture", stage, recording.counts[stage] + 1)
         self._wanted = order["steps"]
-        self._turns += 1
-        _move_to_core(self._turns + recording.rank)
+        if "core" in order:
+            _move_to_core(order["core"] + recording.rank)
 
     def _exchange(self, recording: Recording) -> Order:
         arrival, self._steps = self._arrival(recording), []
