@@ -4,13 +4,16 @@ GPU_PYTHON ?= 3.12
 GPU_ARCH ?= x86_64
 BIN := .venv/bin
 
-.PHONY: demo test lint gpu-wheels
+.PHONY: demo test lint versions gpu-wheels
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo
 
 test: lint
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -n 2 --dist worksteal
+
+versions:
+	benchmarks/versions.sh
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -41,10 +41,14 @@ def counted(count: float, noun: str, plural: str | None = None) -> str:
 def named_ranks(ranks: Iterable[int]) -> str:
     """Such as "rank 3" or "ranks 0-7, 12"."""
     ordered = sorted(ranks)
+    return f"{'rank' if len(ordered) == 1 else 'ranks'} {listed_ranks(ordered, _LISTED_RUNS)}"
+
+
+def listed_ranks(ordered: Iterable[int], most_runs: int | None = None) -> str:
     runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
-    listed = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:_LISTED_RUNS])
-    more = sum(map(len, runs[_LISTED_RUNS:]))
-    return f"{'rank' if len(ordered) == 1 else 'ranks'} {listed}{f' and {more:,} more' if more else ''}"
+    listed = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:most_runs])
+    more = sum(map(len, runs[most_runs or len(runs) :]))
+    return listed + f" and {more:,} more" * bool(more)
 
 
 def printable(name: str) -> str:

@@ -6,10 +6,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from stepscope.analysis.device.gpus import peak_of
 from stepscope.analysis.flops.arithmetic import cost_of
 from stepscope.analysis.flops.rates import roofline_rows, utilisation_rows, with_flops
 from stepscope.analysis.time.layers import layer_rows
+from stepscope.gpus import peak_of
 from stepscope.link.roles import roles_of
 from stepscope.read.kineto.reader import read_trace
 from support.gpu import Loop, recording_of
@@ -113,7 +113,7 @@ def test_a_layer_includes_its_children_and_an_unknown_cost_makes_it_null(tmp_pat
         recording = Loop(body).recording(tmp_path)
         rows = with_flops(recording, layer_rows(recording))
         assert [row.flops and row.flops / MM_FLOPS for row in rows[:3]] == expected, second
-    assert utilisation_rows(recording, 1e12) == []
+    assert [(row.flops, row.uncounted) for row in utilisation_rows(recording, 1e12)] == [(MM_FLOPS, 0.5)]
 
 
 def test_on_a_gpu_rates_are_over_device_time_and_the_peak_is_listed(tmp_path):

@@ -46,6 +46,5 @@ def test_running_out_of_memory_names_the_layer_and_the_device(tmp_path, device):
         model[1].asks_for = 1 << 55
         with pytest.raises(RuntimeError, match="allocate"):
             train(model, data)
-    (warning,) = stepscope.load(tmp_path).warnings
-    assert "Out of memory in train step 3, in layer 1 (Greedy)" in warning
-    assert f" on {data[0].device}" in warning
+    (row,) = stepscope.load(tmp_path).out_of_memory
+    assert (row["step"], row["layer"], row["device"]) == (3, "1", str(data[0].device))

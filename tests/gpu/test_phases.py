@@ -22,7 +22,8 @@ def test_phases_are_those_that_the_device_felt(tmp_path, device):
     report = record(tmp_path, lambda _: train(slow_model(device), loader), steps=0)
     assert (len(report.steps), report.warnings) == (10, [])
     steps = report.steps[1:]  # The first has host times only.
-    least = {column: min(row[column] for row in steps) for column in steps[0] if column.endswith("_us")}
+    times = [column for column in steps[0] if column.endswith("_us") and column != "bubble_us"]
+    least = {column: min(row[column] for row in steps) for column in times}
     assert least["forward_us"] >= 0.95 * FORWARD_US
     assert least["backward_us"] >= 0.95 * BACKWARD_US
     assert least["host_data_us"] >= 0.95 * FETCH_US

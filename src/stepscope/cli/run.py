@@ -46,6 +46,7 @@ def run(
         str, _option("--backend", text=f"The tracer: {', '.join(BACKENDS)}.", panel=_DETAIL, value="NAME")
     ] = Settings.backend,
     tensorboard: Annotated[bool, _option("--tensorboard", text="Write step times as TensorBoard scalars.")] = False,
+    log_speed: Annotated[bool, _option("--log-speed", text="Add the speed to what the program logs.")] = False,
     peak_flops: Annotated[
         float | None, _option("--peak-flops", text="One device's peak FLOPs a second, such as 312e12.", value="RATE")
     ] = None,

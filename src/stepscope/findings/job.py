@@ -10,6 +10,7 @@ from stepscope.analysis.distributed.balance import Balance
 from stepscope.findings.evidence import Job
 from stepscope.findings.finding import Finding, RankFindings
 from stepscope.findings.rules.job.exposed_communication import exposed_communication
+from stepscope.findings.rules.job.pipeline import pipeline
 from stepscope.findings.rules.job.straggler import lasting_lag, straggler
 from stepscope.findings.sentences import row_of
 from stepscope.tables.catalog import Tables
@@ -26,8 +27,10 @@ def job_findings(tables: Tables, balances: dict[str, Balance], of_ranks: dict[in
     rows = []
     for stage, balance in balances.items():
         job = Job(stage, balance, tables, {rank: of_ranks[rank].get(stage, []) for rank in balance.ranks})
-        late = [finding for finding in straggler(job) if finding.matters(balance.step_us)]
-        found = [*late, *exposed_communication(job), *_shared_causes(job, bool(late), len(of_ranks))]
+        is_pipeline = any(row.bubble_us is not None for row in tables.stages if row.stage == stage)
+        late = [] if is_pipeline else [finding for finding in straggler(job) if finding.matters(balance.step_us)]
+        waits = pipeline(job) if is_pipeline else exposed_communication(job)
+        found = [*late, *waits, *_shared_causes(job, bool(late), len(of_ranks))]
         steps = max(pace.settled_steps for pace in balance.paces)
         rows += [
             row_of(one, stage, balance.step_us, steps)

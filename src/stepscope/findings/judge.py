@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from stepscope.analysis.device.blind_spots import is_device_untraced
 from stepscope.analysis.intervals import covered, joined
 from stepscope.analysis.recording import Recording
 from stepscope.findings.evidence import Stage
@@ -58,13 +59,15 @@ def rank_findings(recording: Recording, tables: Tables) -> RankFindings:
             findings = [*(finding for rule in _STAGE_RULES for finding in rule(stage)), *_in_windows(stage)]
             findings += dear_lines(stage, [each for each in findings if each.matters(stage.step_us)])
             found[name] = list(_within_budget(stage, findings))
+            if "untimed_device" in recording.about:
+                found[name] = [replace(each, remedy=each.remedy._replace(share=None)) for each in found[name]]
     return {name: [replace(each, rank=recording.rank) for each in own] for name, own in found.items()}
 
 
 def _in_windows(stage: Stage) -> Iterator[Finding]:
     """Each window is judged alone, and counts by its steps."""
     alike: dict[object, list[tuple[float, Finding]]] = defaultdict(list)
-    for window in stage.windows:
+    for window in () if is_device_untraced(stage.recording, stage.name) else stage.windows:
         timeline, explained = Timeline(window), covered(window.trace, window.has(Role.COMPILING))
         for rule in _WINDOW_RULES:
             for finding in rule(seen := Traced(stage, timeline, explained)):

@@ -43,11 +43,18 @@ class Optimizer(TypedDict, total=False):
     site: str | None
 
 
+class Tokens(TypedDict):
+    counted: str  # Which argument of which model.
+    weights: int | None  # Of the products that each token goes through. None where that is unsure.
+    trained_weights: int
+
+
 class StageFacts(TypedDict, total=False):
     loader: Loader
     optimizers: list[Optimizer]
     anomaly_detection: bool
     records_gradients: bool  # A model's output carried an autograd graph.
+    tokens: Tokens
     batch_shape: str  # Of the first batch, such as "float32[16, 3, 224, 224]".
     # The user's line that last did each, as "file:line in function".
     checkpoint_site: str
@@ -77,6 +84,7 @@ class About(TypedDict, total=False):
     waiting_for_core: float  # The share of its runnable time that the process's threads spent queued for a core.
     memory_limit_bytes: int
     devices: list[Device]
+    untimed_device: str  # The kind of accelerator, where the clock has only the host's times.
     environment: dict[str, str]  # Only a fixed list of harmless variables, such as CUDA_LAUNCH_BLOCKING.
     settings: dict[str, Any]
     stages: list[str]  # Written before any record that refers to it.

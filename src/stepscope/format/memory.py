@@ -26,3 +26,12 @@ class Sighting(_Sighting, total=False):
 class MemorySightings(TypedDict):
     sightings: list[Sighting]
     sees_activations: bool  # An old torch cannot show what a node keeps without running the user's hooks.
+
+
+ROLE_NAMES = {
+    "parameter": "parameters",
+    "gradient": "gradients",
+    "optimizer": "optimizer state",
+    "activation": "activations",
+    "other": "other tensors",
+}

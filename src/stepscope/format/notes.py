@@ -65,10 +65,35 @@ class CompilationNote(TypedDict):
     keys: list[str]  # Of the graphs that missed the cache.
 
 
-Note = WarningNote | StallNote | CompilationNote
+class HeldByLayer(TypedDict):
+    model: str
+    name: str
+    held: dict[str, int]  # Bytes by role, with its children's.
+
+
+class OutOfMemoryNote(TypedDict):
+    note: Literal["out_of_memory"]
+    stage: str | None
+    step: int | None
+    phase: str | None
+    model: str | None
+    layer: str | None
+    frame: Frame | None
+    device: str | None
+    asked_bytes: int | None
+    reserved_bytes: int | None
+    largest_free_bytes: int | None  # Of the blocks that torch has reserved and no tensor holds.
+    held: dict[str, int]  # Bytes by role: parameter, gradient, optimizer, activation and other.
+    layers: list[HeldByLayer]
+
+
+Note = WarningNote | StallNote | CompilationNote | OutOfMemoryNote
+
+
+def line_of(stack: list[Frame]) -> Frame | None:
+    """The innermost line of the user's own, or else of anyone's."""
+    return next((frame for frame in reversed(stack) if frame.is_users), stack[-1] if stack else None)
 
 
 def site_of(stack: list[Frame]) -> str | None:
-    """The innermost line of the user's own, or else of anyone's."""
-    users = [frame for frame in stack if frame.is_users]
-    return str((users or stack)[-1]) if stack else None
+    return str(line_of(stack)) if stack else None

@@ -30,6 +30,8 @@ FIELDS = (
     ("host_memory_bytes", "f"),
     ("device_memory_bytes", "f"),
     ("queued_us", "f"),  # The training thread's time in the queue for a core, spread over the steps logged together.
+    ("tokens", "f"),
+    ("bubble_us", "f"),  # In a pipeline's schedule, and in neither pass. As the device felt it, where there is one.
 )
 FORMAT_1_FIELDS = FIELDS[:23]  # New columns go after these.
 HEADER = header(FIELDS)

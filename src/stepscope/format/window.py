@@ -20,6 +20,7 @@ SPAN_PREFIX = "span#"  # Then an index into `spans`.
 GRAPH_PREFIX = "graph#"  # Then an index into `graph_uses`. One span for each run of a compiled graph's forward.
 CODE_PREFIX = "code#"  # Then an index into `code_uses`. One span for each run of generated code, in either pass.
 LAUNCH_PREFIX = "launch#"  # Then an index into the launches of the code around it.
+WAIT_LABEL = "c10d::wait"  # For a collective, a send or a receive.
 PAUSE_LABEL = "stepscope:pause"  # Our own work inside a step.
 # Only format 1 has these two.
 PARTIAL_LABEL = "stepscope:partial"  # What began as a step, and is no whole one of this window.

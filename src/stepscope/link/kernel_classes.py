@@ -62,6 +62,11 @@ def on_tensor_cores(name: str) -> bool | None:
     return False if _SINGLE_PRECISION.search(name) or _OFF_TENSOR_CORES.search(name) else None
 
 
+def may_be_arithmetic(name: str) -> bool:
+    """A kernel of the user's own, as in Triton, has a name that tells nothing."""
+    return category_of(name) in (*ARITHMETIC, "other")
+
+
 def is_plain_fp32(name: str) -> bool:
     """Matrix or convolution work in single precision, off the tensor cores."""
     return category_of(name) in ARITHMETIC and not on_tensor_cores(name) and bool(_SINGLE_PRECISION.search(name))

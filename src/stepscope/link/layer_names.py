@@ -13,6 +13,7 @@ from stepscope.read.trace import HOST_KINDS, NONE, Indices, Trace
 _OURS = re.compile(rf"(?:{LAYER_PREFIX}|{GRADIENT_PREFIX})(\d{{1,9}}) ")
 _LIGHTNING = re.compile(r"\[pl\]\[module\](?:[^:]*\.)?([^:.]*): ?(.*)")
 _INSTANCE = re.compile(r"nn\.Module: (.+?)(_\d+)?$")
+_SHARDED = re.compile(r"FSDP::(?:all_gather|p(?:re|ost)_(?:for|back)ward)\w*(?: \(([^,)]*).*)?$")
 _WRAPPERS = {
     "DistributedDataParallel",
     "DataParallel",
@@ -38,7 +39,18 @@ def named_layers(trace: Trace, notes: WindowNotes | None, parent: Indices) -> tu
         numbers = {layer: number for number, layer in enumerate(dict.fromkeys(named.values()))}
         layers = list(numbers)
         layer_of_name[list(named)] = [numbers[layer] for layer in named.values()]
+    _name_sharding(trace, layers, layer_of_name)
     return _with_parents(layers), layer_of_name
+
+
+def _name_sharding(trace: Trace, layers: list[tuple[str, str, str]], layer_of_name: Indices) -> None:
+    """FSDP2 says whose weights it moves. It does so from inside the work of another layer."""
+    counts = Counter(name for _, name, _ in layers)
+    numbers = {name: number for number, (_, name, _) in enumerate(layers) if counts[name] == 1}
+    for index, name in enumerate(trace.names):
+        if found := _SHARDED.match(name):
+            path = ".".join(part for part in (found[1] or "").split(".") if part not in _WRAPPER_NAMES)
+            layer_of_name[index] = numbers.get(path, NONE)
 
 
 def _by_lightning(trace: Trace) -> _Names:

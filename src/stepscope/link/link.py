@@ -58,6 +58,7 @@ def link(trace: Trace) -> Window:
         phase=np.append(cut.phase, np.int8(NONE)).take(stretch),
         layer=owned.layer,
         is_backward=owned.is_backward,
+        communicates=owned.communicates,
         is_operator=is_operator,
         launch=launch_of_row,
         operator=_operators(trace, parent, is_operator, work, launch),

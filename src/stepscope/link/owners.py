@@ -7,7 +7,7 @@ import numpy as np
 from stepscope.link.compiled.sharing import heaviest_layers, shared_charges
 from stepscope.link.nesting import less_children, look_up, nearest, rows_of
 from stepscope.link.nodes import makers
-from stepscope.link.roles import COLLECTIVES, Role, Roles
+from stepscope.link.roles import COLLECTIVES, EXCHANGES, Role, Roles
 from stepscope.link.window import Charges, Compiled, Layer
 from stepscope.read.trace import HOST_KINDS, NONE, Indices, Mask, Times, Trace
 
@@ -15,6 +15,7 @@ from stepscope.read.trace import HOST_KINDS, NONE, Indices, Mask, Times, Trace
 class Owners(NamedTuple):
     layer: Indices
     is_backward: Mask
+    communicates: Mask
     charges: Charges
     forward_calls: Indices  # The rows of layers' calls, but for recomputation.
     outer_nodes: Indices  # The rows of the nodes that lie in no other node and in no layer's call.
@@ -38,7 +39,8 @@ def owners(
         is_node | is_compiled | is_host & ((layer_of_name != NONE).take(trace.name) | has(Role.PAUSE, Role.COMPILING))
     )
     is_exchange = _gradient_exchanges(has, parent, is_node) if layers else np.zeros_like(is_node)
-    is_holder |= is_exchange
+    is_shared = has(*EXCHANGES) & is_host & ~is_exchange & bool(layers)
+    is_holder |= is_exchange | is_shared
     rows = rows_of(is_holder)
     holder = look_up(np.cumsum(is_holder, dtype=np.int32) - 1, nearest(is_holder, parent))
     holder[work] = look_up(holder, launch)
@@ -46,15 +48,17 @@ def owners(
 
     node, own_layer = is_node[rows], layer_of_name[trace.name[rows]]
     is_marker = has(Role.GRADIENT_MARK, rows=rows)
-    is_call = (own_layer != NONE) & ~is_marker
+    is_call = (own_layer != NONE) & ~is_marker & ~is_shared[rows]
     in_backward = nearest(node, outer) != NONE
+    in_backward |= nearest(is_shared[rows] & (own_layer != NONE) & (nearest(is_call, outer) == NONE), outer) != NONE
 
     # A node works for whatever its maker worked for, which in a double backward is another node.
     source = np.full(len(rows), NONE, dtype=np.int32)
     if layers:
         source[node] = look_up(holder, makers(trace, has, rows[node]))
         _name_accumulations(trace, has, rows, outer, node, is_marker, source)
-    is_part = is_compiled[rows] & (own_layer == NONE)  # Of whatever is around it, until it is shared out.
+    # These are of whatever is around them: compiled code until it is shared out, and an exchange that names no layer.
+    is_part = (is_compiled | is_shared)[rows] & (own_layer == NONE)
     source[is_part] = outer[is_part]
     owner = nearest(own_layer != NONE, source)
 
@@ -64,6 +68,8 @@ def owners(
     is_forward_call = is_call & ~in_backward
     is_pause = ~(node | is_exchange[rows] | is_part) & (own_layer == NONE)
     forward_scope = look_up(scope, nearest(is_forward_call | is_pause, outer))
+    communicates = nearest((is_shared | is_exchange)[rows], outer) != NONE
+    forward_scope = np.where(communicates & ~in_backward, look_up(scope, owner), forward_scope)
     backward_scope = np.where(in_backward, look_up(scope, owner), np.int32(NONE))
 
     inner = rows_of(outer != NONE)
@@ -85,6 +91,7 @@ def owners(
     return Owners(
         layer=layer,
         is_backward=is_backward,
+        communicates=np.append(communicates, False).take(holder) | has(Role.COLLECTIVE_KERNEL),
         charges=charges,
         forward_calls=rows[is_forward_call & ~is_compiled[rows]],
         outer_nodes=rows[node & (outer == NONE)],

@@ -55,10 +55,16 @@ class Role(Enum):
     INDEXING_BACKWARD = _OPERATOR, r"(Select|Slice|Index|IndexSelect|Narrow|Gather)Backward\d*$"
     ACCUMULATION = _OPERATOR, "AccumulateGrad$"
 
-    COLLECTIVE_KERNEL = (Kind.KERNEL,), "(?i)nccl|rccl"
+    COLLECTIVE_KERNEL = (Kind.KERNEL,), (
+        r"(?i)nccl|rccl|nvshmem|mscclpp|oneccl|userbuffers_|cross_device_reduce|deep_ep::(?!layout|\w+::get_dispatch)"
+        r"|(one|two)_shot_all_?reduce|multimem_(all|one_shot|reduce)|symmetric_memory::"
+    )  # fmt: skip
     COLLECTIVE_ON_HOST = _SPAN, "^(gloo|mpi):"  # These work on threads of their own.
     COLLECTIVE_LAUNCH = _SPAN, "^nccl:"
     COLLECTIVE_OPERATOR = _SPAN, "^(c10d::|_c10d_functional|record_param_comms$)"
+    COLLECTIVE_REQUEST = _SPAN, f"^(?!{ours.WAIT_LABEL}$)c10d::"
+    # What sharding does around its collectives: copying in and out, and waiting.
+    SHARDING = _SPAN, r"^FSDP::(?!cast_|inputs_)|^FullyShardedDataParallel\._(pre|post)_|^symm_mem::(?!fused)"
     ALL_REDUCE_OPERATOR = _OPERATOR, "^c10d::allreduce_"
 
     # Freeing memory waits for the whole device.
@@ -117,6 +123,7 @@ ARITHMETIC = (
     Role.UNCOUNTED_ARITHMETIC,
 )
 COLLECTIVES = (Role.COLLECTIVE_ON_HOST, Role.COLLECTIVE_LAUNCH, Role.COLLECTIVE_OPERATOR)
+EXCHANGES = (Role.COLLECTIVE_LAUNCH, Role.COLLECTIVE_OPERATOR, Role.SHARDING)  # On the thread that asks for them.
 _PATTERNS = {kind: [(role, re.compile(role.value[1])) for role in Role if kind in role.value[0]] for kind in Kind}
 
 

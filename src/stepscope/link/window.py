@@ -97,6 +97,7 @@ class Window:
     phase: NDArray[np.int8]  # Into `PHASES`.
     layer: Indices  # Into `layers`: the innermost owner.
     is_backward: Mask  # It counts toward its layer's backward time, as recomputation does.
+    communicates: Mask  # It is a collective, or sharding's work around one, or is launched by either.
     is_operator: Mask  # An operator or autograd node, and none of our own marks.
     launch: Indices  # Of device work: the row of the runtime call that started it.
     operator: Indices  # Of a runtime call or device work: the row of the innermost operator around the call.

@@ -88,7 +88,7 @@ def process_count(sources: list[RankSource]) -> int:
     unpacked = [
         source.size * (1 if all(p.endswith(".json") for p in source.traces) else _PACKING) for source in sources
     ]
-    path = sources[0].folder or sources[0].traces[0]
+    path = sources[0].folder or sources[0].flight or sources[0].traces[0]
     if path.startswith("memory://"):  # No other process can see it.
         return 1
     seconds = sum(unpacked) / _BYTES_A_SECOND + len(sources) * (_REMOTE_RANK_SECONDS if is_url(path) else _RANK_SECONDS)

@@ -12,7 +12,7 @@ from stepscope.analysis.distributed.collectives import Matches, clock_offsets_us
 from stepscope.analysis.distributed.pace import Pace
 from stepscope.findings.finding import RankFindings
 from stepscope.findings.job import job_findings
-from stepscope.pipeline.ranks import Life, rank_rows, rank_warnings
+from stepscope.pipeline.ranks import Life, hangs_of, rank_rows, rank_warnings
 from stepscope.pipeline.reduce import RankResult, explained
 from stepscope.tables.catalog import ROW_TYPES, Tables
 from stepscope.tables.lines import SourceRow
@@ -49,6 +49,7 @@ class Merger:
         job.source = each_line_once(job.source)
         job.collectives = collective_rows(self._matches)
         job.ranks = rank_rows(self._lives, sorted(self.errors), clock_offsets_us(self._matches))
+        job.hangs = hangs_of(job.ranks, self._lives)
         balances = {
             stage: Balance.of(self._paces[stage], transfer_us_by_step(self._matches, stage))
             for stage in sorted(self._paces)

@@ -7,9 +7,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from stepscope.analysis.distributed.hangs import Position, hang_rows
 from stepscope.analysis.recording import Recording
+from stepscope.errors import InputError
+from stepscope.format.whereabouts import Whereabouts
+from stepscope.read.flight import Flight, read_flight
+from stepscope.read.locate.source import RankSource
+from stepscope.read.rank_folder import read_whereabouts
 from stepscope.tables.catalog import Tables
-from stepscope.tables.ranks import RankRow
+from stepscope.tables.ranks import HangRow, RankRow
 from stepscope.text import named_ranks
 
 _LARGEST_WORLD = 2**18  # Anything larger comes from a damaged file.
@@ -33,13 +39,23 @@ class Life:
     started_ns: int
     silent_after_ns: int  # A living rank will have logged more by then.
     last_step: str | None
+    seen: Whereabouts | None = None
+    flight: Flight | None = None
 
 
-def life_of(recording: Recording, tables: Tables, is_recorded: bool) -> Life:
-    about, steps = recording.about, recording.steps
+def life_of(recording: Recording, tables: Tables, source: RankSource) -> Life:
+    about, steps, flight = recording.about, recording.steps, None
+    seen = read_whereabouts(source.folder) if source.folder and about.get("world_size", 1) > 1 else None
+    try:
+        flight = read_flight(source.flight) if source.flight else None
+    except InputError as error:
+        if source.folder is None:
+            raise
+        tables.warnings.append(str(error))
     headers = [window.trace.header for window in recording.windows]
     sizes = [
         about.get("world_size"),
+        *(max(members, default=0) + 1 for members in (flight.members.values() if flight else ())),
         *(window.trace.distributed.get("world_size") for window in recording.windows),
     ]
     devices = [row.name for row in tables.devices] + [device["name"] for device in about.get("devices", [])]
@@ -60,12 +76,14 @@ def life_of(recording: Recording, tables: Tables, is_recorded: bool) -> Life:
     return Life(
         row=row,
         world_size=max((size for size in sizes if isinstance(size, int) and size <= _LARGEST_WORLD), default=1),
-        is_recorded=is_recorded,
+        is_recorded=source.folder is not None,
         is_damaged=recording.is_damaged,
         pid=about.get("pid"),
         started_ns=started_ns,
-        silent_after_ns=last_ns + max(_SILENCE_NS, 20 * step_ns),
+        silent_after_ns=max(last_ns, seen["seen_ns"] if seen else 0) + max(_SILENCE_NS, 20 * step_ns),
         last_step=f"{steps.stage_names[steps.stage[-1]]} step {steps.step[-1]}" if len(steps) else None,
+        seen=seen,
+        flight=flight,
     )
 
 
@@ -86,6 +104,11 @@ def rank_rows(lives: dict[int, Life], unreadable: list[int], offsets_us: dict[in
         world_size = max(life.world_size for life in lives.values())
         rows |= {rank: RankRow(rank, "missing") for rank in range(world_size) if rank not in rows}
     return [rows[rank] for rank in sorted(rows)]
+
+
+def hangs_of(rows: list[RankRow], lives: dict[int, Life]) -> list[HangRow]:
+    known = {rank: (life.seen, life.flight) for rank, life in lives.items()}
+    return hang_rows({row.rank: Position(row.status, *known.get(row.rank, (None, None))) for row in rows})
 
 
 def _status(life: Life) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stepscope.analysis.compiled.compilations import compilation_rows
 from stepscope.analysis.compiled.kernels import compiled_kernel_rows, unseen_warnings
+from stepscope.analysis.device.blind_spots import blind_spot_warnings, without_slowed_steps
 from stepscope.analysis.device.copies import copy_rows
 from stepscope.analysis.device.critical_path import critical_path_rows
 from stepscope.analysis.device.devices import device_rows
@@ -16,6 +17,7 @@ from stepscope.analysis.flops.rates import roofline_rows, utilisation_rows, with
 from stepscope.analysis.lines.parts import job_rows
 from stepscope.analysis.lines.rows import activity_rows, library_rows, line_rows, source_rows
 from stepscope.analysis.memory.checkpointing import checkpointing_rows
+from stepscope.analysis.memory.failures import held_memory_rows, out_of_memory_rows
 from stepscope.analysis.memory.peaks import memory_curve_rows, memory_rows, with_activations
 from stepscope.analysis.recording import Recording
 from stepscope.analysis.time.annotations import annotation_rows
@@ -50,7 +52,7 @@ ReadWindow = Callable[[str, Progress | None], Window]
 DETAIL_TABLES = (
     *("layer_steps", "layer_work", "operator_shapes", "roofline", "compiled_kernels"),
     *("lines", "library", "source"),
-    *("critical_path", "memory_curve", "checkpointing"),
+    *("critical_path", "memory_curve", "checkpointing", "held_memory"),
 )
 
 
@@ -101,7 +103,8 @@ def read_disturbance(source: RankSource) -> Disturbance:
 def read_clock(source: RankSource, disturbance: Disturbance) -> Steps:
     """The steps of a rank that has a folder."""
     assert source.folder is not None
-    return marked(read_steps(source.folder, read_about(source.folder), source.rank), disturbance)
+    about = read_about(source.folder)
+    return marked(without_slowed_steps(read_steps(source.folder, about, source.rank), about)[0], disturbance)
 
 
 def read_window(path: str, progress: Progress | None, ahead: Ahead[Batch] | None = None) -> Window:
@@ -126,7 +129,8 @@ def read_recording(
         return Recording(source.rank, {}, _warnings(texts), steps_from_windows(source.rank, windows), windows)
     damage: Damage = {}
     about = read_about(source.folder, damage)
-    steps = marked(read_steps(source.folder, about, source.rank, damage), disturbance)
+    steps, slowed = without_slowed_steps(read_steps(source.folder, about, source.rank, damage), about)
+    steps, texts = marked(steps, disturbance), texts + slowed
     is_damaged, accounts = bool(damage), read_accounts(source.folder, damage)
     notes = _warnings(damage.values()) + read_notes(source.folder) + _warnings(texts)
     return Recording(source.rank, about, notes, steps, windows, is_damaged, accounts)
@@ -150,7 +154,7 @@ def reduce_rank(request: Request, source: RankSource, recording: Recording) -> R
     return RankResult(
         tables=tables,
         findings=findings,
-        life=life_of(recording, tables, is_recorded),
+        life=life_of(recording, tables, source),
         calls=rank_calls(recording),
         paces=paces(recording),
         steps=None if is_recorded and len(recording.steps) > request.most_steps else recording.steps,
@@ -162,7 +166,8 @@ def _tables(recording: Recording, peak_flops: float | None) -> Tables:
     return Tables(
         warnings=[note["text"] for note in recording.notes if note["note"] == "warning"]
         + [warning for window in recording.windows for warning in window.trace.warnings]
-        + unseen_warnings(recording),
+        + unseen_warnings(recording)
+        + blind_spot_warnings(recording),
         job=job_rows(recording),
         activities=activity_rows(recording),
         stages=stage_rows(recording),
@@ -184,6 +189,8 @@ def _tables(recording: Recording, peak_flops: float | None) -> Tables:
         memory=memory_rows(recording),
         memory_curve=memory_curve_rows(recording),
         checkpointing=checkpointing_rows(recording, layers),
+        out_of_memory=out_of_memory_rows(recording),
+        held_memory=held_memory_rows(recording),
         roofline=roofline_rows(recording),
         utilisation=utilisation_rows(recording, peak_flops),
         stalls=stall_rows(recording),

@@ -8,10 +8,11 @@ import numpy as np
 
 from stepscope.format.about import About
 from stepscope.format.binary_log import Columns, parse
-from stepscope.format.layout import ABOUT_FILE, NOTES_LOG, STEP_LOG
-from stepscope.format.notes import CompilationNote, Note, StallNote, WarningNote
+from stepscope.format.layout import ABOUT_FILE, NOTES_LOG, STEP_LOG, WHEREABOUTS_FILE
+from stepscope.format.notes import CompilationNote, Note, OutOfMemoryNote, StallNote, WarningNote
 from stepscope.format.privacy import safe_command, safe_urls
 from stepscope.format.step_log import EPOCH_START, FIELDS, FORMAT_1_FIELDS, KINDS, OTHER, PHASES, TRACED, WARMUP
+from stepscope.format.whereabouts import Whereabouts
 from stepscope.read import files
 from stepscope.read.json_text import json_object
 from stepscope.read.mending import mend_members
@@ -19,7 +20,7 @@ from stepscope.tables.steps import Floats, Mask, Steps
 
 _COUNTERS = ("compiles", *(name for name, _ in FIELDS[FIELDS.index(("gc_us", "f")) :]))
 _ABOUT_TYPES = get_type_hints(About)
-_NOTE_TYPES = {"stall": StallNote, "compilation": CompilationNote}
+_NOTE_TYPES = {"stall": StallNote, "compilation": CompilationNote, "out_of_memory": OutOfMemoryNote}
 Damage = dict[str, str]  # A warning for each file that is not whole, by the file's name.
 
 
@@ -55,6 +56,12 @@ def read_notes(folder: str) -> list[Note]:
             note: Any = msgspec.convert(found, _NOTE_TYPES.get(str(found.get("note")), WarningNote))
             notes.append(note | {"text": safe_urls(note["text"])} if "text" in note else note)
     return notes
+
+
+def read_whereabouts(folder: str) -> Whereabouts | None:
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(read_object(files.join(folder, WHEREABOUTS_FILE)), Whereabouts)
+    return None
 
 
 def read_steps(folder: str, about: About, rank: int, damage: Damage | None = None) -> Steps:

@@ -10,7 +10,7 @@ import torch
 
 from stepscope.record.listener import Listener
 from stepscope.record.marker import Marker
-from stepscope.record.marks import Kind, Mark
+from stepscope.record.marks import Kind, Mark, OnItsWay
 from stepscope.record.patches import torch_private
 from stepscope.record.patches.hook_state import hook_state
 from stepscope.record.recording import Recording
@@ -123,5 +123,9 @@ class Directions(ABC):
 
 
 def _kept(value: Any) -> Any:
-    """The loop may change a tensor in place before it is read."""
-    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+    """The loop may change a tensor in place before it is read. The thread that reads it must touch no GPU."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if not value.is_cuda or value.numel() != 1:
+        return value.detach().to("meta") if value.is_cuda else value.detach().clone()
+    return None if torch.cuda.is_current_stream_capturing() else OnItsWay(value.detach().to("cpu", non_blocking=True))

@@ -13,8 +13,9 @@ import torch
 from stepscope.format.notes import CompilationNote
 from stepscope.format.step_log import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER
 from stepscope.record.marker import STEPS_LOOKED_INTO, Marker, Version
-from stepscope.record.marks import BATCHES, CHECKPOINT, COMPILE, GC, SAMPLES, TRAIN, Kind, Mark
+from stepscope.record.marks import BATCHES, CHECKPOINT, COMPILE, GC, SAMPLES, TOKENS, TRAIN, Kind, Mark
 from stepscope.record.models.registry import Callee
+from stepscope.record.output import describe
 from stepscope.record.patches.hook_state import hook_state
 from stepscope.record.patches.tensors import tensors_in, when_graph_is_freed
 from stepscope.record.patches.torch_private import hidden_from_dynamo, is_jit_tracing, nodes_made
@@ -43,7 +44,7 @@ class Listener:
         self._clock, self._models, self._windows = recording.clock, recording.registry, recording.windows
         self._stops = Stops(self._clock)
         self._iterators: dict[int, LoaderIterator] = {}
-        self._update: Mark | None = None  # While one runs.
+        self._update: Mark | None = None  # While one runs, or a pipeline's schedule. The calls inside it make no marks.
         self._learner: Callee | None = None  # The last to build a graph.
         self._last_error = 0
         self._beginnings: dict[Kind, Callable[[Any], Token | None]] = {
@@ -55,6 +56,8 @@ class Listener:
             "update": self._update_begins,
             "save": self._save_begins,
             "generate": self._generation_begins,
+            "schedule": self._schedule_begins,
+            "loss": lambda _: (None, self._clock.switch(FORWARD), None, None),
         }
 
     def begins(self, kind: Kind, who: Any) -> Token | None:
@@ -181,6 +184,21 @@ class Listener:
             self._fail(error)
             return None
 
+    def fed(self, model: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        try:
+            callee, opened = self._models.callees.get(id(model)), self._recording.opened
+            if callee is not None and opened is not None:
+                self._clock.mark.totals[TOKENS] += self._recording.facts.tokens(opened[0], callee, args, keywords)
+        except Exception as error:
+            self._fail(error)
+
+    def joined_group(self) -> None:
+        try:
+            if self._recording.thread == get_ident() and describe.rank_and_size()[1] > 1:
+                self._marker.resume()
+        except Exception as error:
+            self._fail(error)
+
     def other_profiler_starts(self) -> None:
         try:
             self._windows.step_aside()
@@ -197,7 +215,7 @@ class Listener:
         """Ends a later call like this one in a routine. None where such a call needs more than its time."""
         _, outer, mark, subject = token
         is_direct = mark is not None and isinstance(mark.who, Callee) and mark.who.is_entered_directly
-        if outer != OTHER or is_direct or kind in ("epoch", "generate"):
+        if outer != OTHER or is_direct or kind in ("epoch", "generate", "schedule"):
             return None
         return (self._fetch_ends, OTHER, None, subject) if kind == "fetch" else (None, OTHER, None, None)
 
@@ -293,7 +311,7 @@ class Listener:
         """Since one of its parts returned, a model's own method has run."""
         gap.totals[FORWARD], gap.totals[OTHER] = gap.totals[FORWARD] + gap.totals[OTHER], 0
         if gap.stretches:
-            gap.stretches = [(FORWARD, start, end) for _, start, end in gap.stretches]
+            gap.stretches = [(FORWARD if phase == OTHER else phase, start, end) for phase, start, end in gap.stretches]
 
     def _call_ends(self, _: Mark | None, subject: tuple[Callee, Mark | None, int], output: object) -> None:
         (callee, mark, nodes), recording = subject, self._recording
@@ -303,7 +321,7 @@ class Listener:
             return
         if nodes_made() != nodes and torch.is_grad_enabled():
             mark.holds_graph, mark.model, self._learner = True, callee.model, callee
-            if mark.kind == "call" and mark.site is not NOWHERE and recording.history.known_stage(mark) != TRAIN:
+            if mark is not self._update and mark.site is not NOWHERE and recording.history.known_stage(mark) != TRAIN:
                 when_graph_is_freed(output, partial(_forget_graph, weakref.ref(mark)))
         is_early = mark.guess is not None and recording.counts.get(mark.guess, 0) <= STEPS_LOOKED_INTO
         if is_early and (tensor := self._look_into(output)) is not None:
@@ -314,7 +332,7 @@ class Listener:
         # A model may train itself inside its call, as under Lightning's manual optimisation with DDP.
         if hook_state.in_model_call and not (kind == "backward" and clock.phase == FORWARD):
             return None
-        if not recording.has_started:
+        if not recording.counts:
             self._look_into(roots)
         mark, version = None, (0, 0)
         if self._update is None:
@@ -354,6 +372,24 @@ class Listener:
                 self._recording.facts.meet(optimizer)
             self._marker.updated(mark)
 
+    def _schedule_begins(self, schedule: object) -> Token | None:
+        """All its micro-batches are one call. Its time in neither pass is the pipeline's bubble."""
+        if self._update is not None or hook_state.in_model_call:
+            return None
+        mark = self._new_mark("call", id(schedule))
+        mark.is_schedule = True
+        outer = self._marker.begin(mark, OTHER)
+        self._update = mark
+        return self._schedule_ends, outer, mark, None
+
+    def _schedule_ends(self, mark: Mark, *_: object) -> None:
+        self._update = None
+        if mark.totals[BACKWARD] and not mark.has_raised:
+            backward = Mark("backward")
+            backward.has_grad_mode = mark.holds_graph = True
+            self._marker.end(self._marker.begin(backward, OTHER), backward)
+            self._backward_ends(backward, (0, 0), None)
+
     def _save_begins(self, _: object) -> Token | None:
         if self._stops.is_saving:
             return None
@@ -377,8 +413,11 @@ class Listener:
     def _look_into(self, results: object) -> torch.Tensor | None:
         """Gives the first tensor, which also shows the device that the work runs on."""
         tensor = next(tensors_in(results), None)
-        if tensor is not None and self._clock.device is None and (events := device_clock.events_of(tensor.device)):
-            self._clock.device = device_clock.DeviceClock(events)
+        if tensor is not None and self._clock.device is None:
+            if events := device_clock.events_of(tensor.device):
+                self._clock.device = device_clock.DeviceClock(events)
+            elif tensor.device.type not in ("cpu", "meta"):
+                self._recording.facts.untimed_device = tensor.device.type
         return tensor
 
     def _tell_in_pause(self, hook: str, *args: object) -> None:

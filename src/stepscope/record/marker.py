@@ -6,6 +6,7 @@ from typing import Any
 
 from stepscope.record.marks import TRAIN, Mark
 from stepscope.record.models.registry import Callee
+from stepscope.record.output import describe
 from stepscope.record.patches.hook_state import hook_state
 from stepscope.record.patches.torch_private import hidden_from_dynamo
 from stepscope.record.recording import Recording
@@ -45,7 +46,7 @@ class Marker:
         """Returns the phase to go back to."""
         clock, steps = self._clock, self._stages.innermost
         if not self._has_begun:
-            self._resume()
+            self.resume()
         if self._unfollowed is not None and mark.kind != "backward":
             self._look_for_update(mark)
         mark.site, mark.loop, mark.has_optimizer = self._site, self._site.loop, hook_state.has_optimizer
@@ -162,10 +163,13 @@ class Marker:
         if following.kind != "update" and (has_changed or (backward.kind == "backward" and not backward.has_optimizer)):
             self.updated(backward)
 
-    def _resume(self) -> None:
-        self._has_begun = True
-        self._recording.job.start()  # A forked process is sampled only once it shows that it trains.
+    def resume(self) -> None:
+        """The process shows that it trains, or that it is a rank."""
+        self._has_begun, recording = True, self._recording
+        recording.job.start()  # A forked process is sampled only from now on.
         with self._clock.pause():
-            if not self._recording.has_started and (counts := self._recording.files.earlier_counts()):
-                self._recording.counts.update(counts)
+            if not recording.has_started and (counts := recording.files.earlier_counts()):
+                recording.counts.update(counts)
                 self._windows.restart_schedules()
+            if describe.is_distributed() and describe.rank_and_size()[1] > 1:
+                recording.start()

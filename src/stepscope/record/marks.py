@@ -1,7 +1,7 @@
 """Marks, which are all that steps are found from. They tile the training thread's time, with no overlap."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from stepscope.format.step_log import PHASES
 from stepscope.record.system.sites import NOWHERE
@@ -19,6 +19,8 @@ Kind = Literal[
     "update",
     "save",
     "generate",
+    "schedule",  # Of a pipeline. It becomes one call, and one backward pass if it had any.
+    "loss",  # In such a schedule.
     # What the program or its framework says.
     "enter",  # A stage.
     "step",  # `prof.step()`
@@ -29,8 +31,8 @@ Kind = Literal[
 LOADING, TRAINING = ("epoch", "fetch"), ("backward", "update")
 
 # Places in a mark's totals, after the phases. Times are nanoseconds.
-GC, CHECKPOINT, COMPILE, COMPILES, DATA_CPU, SAMPLES, BATCHES = range(len(PHASES), len(PHASES) + 7)
-_NOTHING = [0.0] * (BATCHES + 1)
+GC, CHECKPOINT, COMPILE, COMPILES, DATA_CPU, SAMPLES, BATCHES, TOKENS = range(len(PHASES), len(PHASES) + 8)
+_NOTHING = [0.0] * (TOKENS + 1)
 
 
 class Mark:
@@ -57,6 +59,7 @@ class Mark:
     at_ns = 0  # Its start on a clock that stops in our pauses.
     is_sampled = False
     stretches: list[tuple[int, Any, Any]] | None = None  # On a GPU: each phase with the events at its two ends.
+    is_schedule = False
     is_disturbed = False
     follows_pause = False
     detects_anomalies = False
@@ -69,12 +72,19 @@ class Mark:
         self.totals = _NOTHING.copy()
 
 
+class OnItsWay(NamedTuple):
+    """A tensor on the host, which holds its value once the device has finished the step."""
+
+    tensor: Any
+
+
 class Step:
     """The marks of one step, in order. Those of another stage that interrupted it are not among them."""
 
     number = 0
     is_traced = False
     device_us: list[float] | None = None
+    device_bubble_us = 0.0
 
     def __init__(self, stage: str, marks: list[Mark]) -> None:
         self.stage = stage

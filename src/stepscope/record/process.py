@@ -64,7 +64,7 @@ class Process(Generic[_Member]):
             multiprocessing.util.Finalize(None, self._close_all, exitpriority=100)
 
     def _close_all(self, ending: Ending | None = None) -> None:
-        error = getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None
+        error = None if ending else _last_error()
         for member in reversed(self.unclosed.copy()):
             member.end_now(ending or ending_for(error), error if member is self.attached else None)
 
@@ -73,6 +73,14 @@ class Process(Generic[_Member]):
         self.unclosed = [member for member in self.unclosed if member is self.attached]
         if self.attached is not None:
             self._left_by_parent.append(self.attached.start_afresh_in_child())
+
+
+def _last_error() -> BaseException | None:
+    """That ends this process. One of `multiprocessing` is still handling it, and `mp.spawn` has made it an exit."""
+    if hasattr(sys, "ps1"):
+        return None
+    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
+    return (error.__context__ or error) if isinstance(error, SystemExit) and error.code else error
 
 
 def ending_for(error: BaseException | None) -> Ending:

@@ -31,6 +31,7 @@ def profile(
     shapes: bool = Settings.shapes,
     stacks: bool = Settings.stacks,
     tensorboard: bool = Settings.tensorboard,
+    log_speed: bool = Settings.log_speed,
     backend: str = Settings.backend,
     ranks: str | Iterable[int] | None = Settings.ranks,
     auto_trace: bool = Settings.auto_trace,

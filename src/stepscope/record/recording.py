@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from stepscope import machine
-from stepscope.format.about import Ending
+from stepscope.format.about import Ending, StageFacts
 from stepscope.format.notes import Note
 from stepscope.format.step_log import PHASES, WARMUP
 from stepscope.record.marks import Mark, Step
@@ -61,10 +61,10 @@ class Recording:
         job: WholeJob,
     ) -> None:
         self.settings, self.tracing, self.files, self.clock = settings, tracing, files, clock
-        self.warn, self.cannot_write = files.warn, files.cannot_write
+        self.warn, self.say, self.cannot_write = files.warn, files.say, files.cannot_write
         self.rank, self.world_size, self.thread = 0, 1, threading.get_ident()
         self.job, job.clock, job.warn = job, clock, files.warn
-        self.has_started = False
+        self.has_started = self._has_stepped = False
         self.counts: dict[str, int] = {}
         self.opened: tuple[str, int] | None = None  # The open step's stage, and its start on a clock with no pauses.
         self.last_ended: Step | None = None
@@ -121,9 +121,12 @@ class Recording:
     def flush(self) -> None:
         """Closes the open window's file and writes all ended steps, so that a report can be made."""
         with signals_held(), self.clock.pause():
+            if (device := self.clock.device) is not None:
+                self._unlogged.extend(device.remaining())
+                self._write_now()  # First, as the rest may wait for the device.
+                if "ended" in self.files.about and self.windows.open is not None and not device.becomes_idle():
+                    self.windows.abandon()
             self.windows.close_file()
-            if self.clock.device is not None:
-                self._unlogged.extend(self.clock.device.remaining())
             self._account_due_s = 0
             self._write_now()
 
@@ -143,6 +146,24 @@ class Recording:
                 self.files.log = None
             finally:
                 self._writing.release()
+
+    def last_words(self) -> None:
+        """On the background thread, as a signal is about to end a process that is stuck outside Python."""
+        self.set_ending("signal")
+        self._write_now()
+        self.tell("close")
+
+    def still_ns(self) -> int:
+        return self.clock.now() - self.clock.since_ns
+
+    def ending(self) -> Ending | None:
+        return self.files.about.get("ended")
+
+    def stage_facts(self, stage: str) -> StageFacts:
+        return self.facts.by_stage.get(stage, {})
+
+    def device_names(self) -> tuple[str, ...]:
+        return tuple(device["name"] for device in self.files.about.get("devices", []))
 
     def finished_steps(self) -> Iterable[tuple[str, list[Mark]]]:
         return self.stages.finished()
@@ -171,10 +192,12 @@ class Recording:
 
     def _step_ended(self, step: Step) -> None:
         self.opened, self.last_ended, number, device = None, step, step.number, self.clock.device
-        if number & (number - 1) == 0 or not self.has_started:
+        if number & (number - 1) == 0 or not self._has_stepped:
+            self._has_stepped = True
             with self.clock.pause():
                 self.facts.look_at(step)
                 self.start()
+                self.files.describe_again(self.settings, self.facts.untimed_device)
         self.windows.step_ended(step)
         if device is None:
             self._unlogged.append(step)
@@ -211,7 +234,7 @@ class Recording:
             if self.files.log is not None:
                 self.tell("tick")
         if self._ticks % _TICKS_BETWEEN_WRITES == 0:
-            self._process.termination.hasten()
+            self._process.termination.hasten(self.last_words)
         if self.windows.look_for_idling():
             self._process.ask_to_close_idle_window()
 
@@ -265,7 +288,7 @@ class Recording:
 
     def _memory(self) -> tuple[float, float]:
         device = self.clock.device
-        return machine.resident_bytes() or math.nan, device.events.memory_bytes() if device else math.nan
+        return machine.resident_bytes() or math.nan, (device and device.events.memory_bytes()) or math.nan
 
     def _queued_share(self) -> float:
         """Of the time since the last call, the share in which the training thread was queued for a core."""

@@ -33,13 +33,14 @@ class Settings:
     shapes: bool = False
     stacks: bool = False
     tensorboard: bool = False
+    log_speed: bool = False  # Through the program's own logger.
     backend: str = "kineto"
     ranks: str | None = None  # Those that trace windows, such as "0,8-11". All keep the step clock.
     auto_trace: bool = True  # Trace a window when steps become slower and stay so.
     peak_flops: float | None = None
 
     def __post_init__(self) -> None:
-        for key in ("stop", "memory", "shapes", "stacks", "tensorboard", "auto_trace"):
+        for key in ("stop", "memory", "shapes", "stacks", "tensorboard", "log_speed", "auto_trace"):
             self._need(key, isinstance(getattr(self, key), bool), "true or false")
         for key in ("skip", "steps"):
             self._need(key, _is_count(getattr(self, key)), "a whole number, 0 or more")

@@ -9,8 +9,8 @@ from stepscope.tables.device import CopyRow, CriticalPathRow, DeviceRow, KernelR
 from stepscope.tables.findings import FindingRow
 from stepscope.tables.flops import RooflineRow, UtilisationRow
 from stepscope.tables.lines import ActivityRow, JobRow, LibraryRow, LineRow, SourceRow
-from stepscope.tables.memory import CheckpointingRow, MemoryCurveRow, MemoryRow
-from stepscope.tables.ranks import CollectiveRow, RankRow
+from stepscope.tables.memory import CheckpointingRow, HeldMemoryRow, MemoryCurveRow, MemoryRow, OutOfMemoryRow
+from stepscope.tables.ranks import CollectiveRow, HangRow, RankRow
 from stepscope.tables.stalls import SlowdownRow, StallRow
 from stepscope.tables.time import (
     AnnotationRow,
@@ -49,12 +49,15 @@ class Tables(Struct):
     memory: list[MemoryRow] = []
     memory_curve: list[MemoryCurveRow] = []
     checkpointing: list[CheckpointingRow] = []
+    out_of_memory: list[OutOfMemoryRow] = []
+    held_memory: list[HeldMemoryRow] = []
     roofline: list[RooflineRow] = []
     utilisation: list[UtilisationRow] = []
     stalls: list[StallRow] = []
     slowdowns: list[SlowdownRow] = []
     collectives: list[CollectiveRow] = []
     ranks: list[RankRow] = []
+    hangs: list[HangRow] = []
 
 
 ROW_TYPES: dict[str, type[Struct]] = {

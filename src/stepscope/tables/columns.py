@@ -61,10 +61,11 @@ def columns_of_steps(steps: Steps) -> Columns:
         "kind": Column(str, steps.kind, KINDS),
         "traced": Column(bool, steps.traced),
         "samples": Column(int, steps.samples),
+        "tokens": Column(int, steps.counter("tokens")),
     }
     for prefix, phases_us in (("", steps.phases_us), ("host_", steps.host_phases_us)):
         # The log's floats have noise past a nanosecond.
         rounded = phases_us.round(3)
         columns[f"{prefix}duration_us"] = Column(float, np.nansum(rounded, axis=1).round(3))
         columns |= {f"{prefix}{phase}_us": Column(float, rounded[:, i]) for i, phase in enumerate(PHASES)}
-    return columns
+    return columns | {"bubble_us": Column(float, steps.counter("bubble_us").round(3))}

@@ -26,3 +26,5 @@ class UtilisationRow(Struct):
     peak_flops_per_second: float | None
     peak_bytes_per_second: float | None
     utilisation: float | None
+    method: str = "operators"  # Or tokens. That, and operators with any share uncounted, give a lower bound.
+    uncounted: float | None = None  # The share of the arithmetic's time that is in kernels with no formula.

@@ -40,3 +40,40 @@ class CheckpointingRow(Struct):
     name: str
     freed_bytes: float
     added_us: float
+
+
+class OutOfMemoryRow(Struct):
+    """What was held when an allocation failed."""
+
+    rank: int
+    error: int  # From 0 on each rank.
+    stage: str | None
+    step: int | None
+    phase: str | None
+    model: str | None
+    layer: str | None
+    file: str | None
+    line: int | None
+    device: str | None
+    asked_bytes: int | None
+    allocated_bytes: int
+    reserved_bytes: int | None
+    largest_free_bytes: int | None
+    parameter_bytes: int
+    gradient_bytes: int
+    optimizer_bytes: int
+    activation_bytes: int | None
+    other_bytes: int
+
+
+class HeldMemoryRow(Struct):
+    """A layer's part of that, with its children's."""
+
+    rank: int
+    error: int
+    model: str
+    name: str
+    parameter_bytes: int
+    gradient_bytes: int
+    optimizer_bytes: int
+    activation_bytes: int | None

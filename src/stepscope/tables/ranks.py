@@ -32,3 +32,21 @@ class CollectiveRow(Struct):
     bus_bytes_per_second: float | None
     last_rank: int | None  # The one that most often came last.
     group_size: int | None = None
+
+
+class HangRow(Struct):
+    """Ranks that stopped in the same way, at the same place. Those that the others wait for come first."""
+
+    ranks: str  # Such as "0-2, 5".
+    count: int
+    state: str  # absent, mismatched, failed, died, ended, missing or waiting
+    is_cause: bool
+    collective: str | None
+    group: str | None
+    shapes: str | None
+    stage: str | None
+    step: int | None
+    file: str | None
+    line: int | None
+    function: str | None
+    still_us: float | None

@@ -39,6 +39,15 @@ class Steps:
     def host_duration_us(self) -> Floats:
         return np.asarray(np.nansum(self.host_phases_us, axis=1))
 
+    def counter(self, name: str) -> Floats:
+        return self.counters[name] if name in self.counters else np.full(len(self), np.nan)
+
+    def per_second(self, amounts: Floats, chosen: Mask) -> float | None:
+        """Over those of the chosen steps whose amount is known."""
+        counted = chosen & ~np.isnan(amounts)
+        us = float(np.nansum(self.phases_us[counted]))
+        return float(amounts[counted].sum()) * 1e6 / us if us else None
+
     def in_stage(self, stage: str) -> Mask:
         return np.asarray(self.stage == self.stage_names.index(stage))
 

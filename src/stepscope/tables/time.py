@@ -25,6 +25,9 @@ class StageRow(Struct):
     bound_by: str | None  # input, host overhead, compute, device or communication
     total_us: float  # Of all its steps.
     traced_us: float | None  # The mean of the steps that layers and operators come from.
+    tokens_per_second: float | None = None
+    tokens_counted: str | None = None
+    bubble_us: float | None = None  # A part of `other_us`.
 
 
 class LayerRow(Struct):
@@ -43,6 +46,8 @@ class LayerRow(Struct):
     flops: float | None = None
     activation_bytes: float | None = None
     estimated: float = 0.0  # How much of its time is a share of kernels that were fused across its edge.
+    exposed_comm_us: float | None = None  # Beside the times above. Nothing computes meanwhile.
+    hidden_comm_us: float | None = None
 
     @property
     def host_us(self) -> float:
@@ -65,6 +70,8 @@ class LayerStepRow(Struct):
     forward_device_us: float | None
     backward_device_us: float | None
     estimated: float = 0.0
+    exposed_comm_us: float | None = None
+    hidden_comm_us: float | None = None
 
 
 class OperatorRow(Struct):

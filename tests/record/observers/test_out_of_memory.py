@@ -1,5 +1,4 @@
 import gc
-import re
 import weakref
 
 import pytest
@@ -7,6 +6,7 @@ import torch
 from torch import nn
 
 import stepscope
+from stepscope.record.patches.torch_private import can_see_saved_tensors
 
 TOO_MANY = 1 << 58
 
@@ -39,7 +39,7 @@ def train(layer, steps=5, catch=()):
 
 
 def explanations(out):
-    return [warning for warning in stepscope.load(out).warnings if warning.startswith("Out of memory")]
+    return list(stepscope.load(out).out_of_memory)
 
 
 def test_the_layer_and_the_holders_are_named_and_the_error_goes_on_unchanged(tmp_path, capfd):
@@ -52,19 +52,36 @@ def test_the_layer_and_the_holders_are_named_and_the_error_goes_on_unchanged(tmp
     assert (type(profiled.value), profiled.value.args) == expected
     assert profiled.value.__context__ is None
 
-    [warning] = explanations(tmp_path)
-    for part in ("train step 3", "layer 2 (Greedy) of Sequential", f"{__file__}:", "on cpu", "optimizer state"):
-        assert part in warning
-    # Other tests' tensors may be alive too.
-    assert float(re.search(r"activations ([0-9.]+) MB", warning)[1]) >= 40
-    assert warning in capfd.readouterr().err
+    [row] = explanations(tmp_path)
+    assert [row[key] for key in ("stage", "step", "layer", "file", "device")] == ["train", 3, "2", __file__, "cpu"]
+    assert (row["asked_bytes"], row["reserved_bytes"]) == (4 * TOO_MANY, None)
+    report = stepscope.load(tmp_path)
+    held = {each["name"]: each for each in report.held_memory}
+    assert [held["0"][f"{role}_bytes"] for role in ("parameter", "gradient")] == [36_000, 36_000]
+    assert held["0"]["optimizer_bytes"] == 2 * 36_000 + 8
+    if can_see_saved_tensors:
+        assert (held["0"]["activation_bytes"], held[""]["activation_bytes"]) == (320_000, 40_320_000)
+    assert "Out of memory in train step 3, in forward, in layer 2" in capfd.readouterr().err
+    assert "Out of memory in train step 3, in forward, in 2." in repr(report)
+
+
+@pytest.mark.skipif(not can_see_saved_tensors, reason="this torch does not show what a node keeps")
+def test_what_lies_between_two_weights_is_of_the_layer_that_holds_both(tmp_path):
+    def block(width):
+        return nn.Sequential(nn.Linear(8, width), nn.Tanh(), nn.Linear(width, 8))
+
+    with pytest.raises(RuntimeError), stepscope.profile(tmp_path, steps=0):
+        model = nn.Sequential(block(10), block(1000), Greedy())
+        for _ in range(4):
+            model(torch.randn(100, 8)).sum().backward()
+    held = {row["name"]: row["activation_bytes"] for row in stepscope.load(tmp_path).held_memory}
+    assert (held["0"], held["1"]) == (400 * (8 + 10), 400 * (8 + 1000))
 
 
 def test_an_error_in_backward_names_the_pass(tmp_path):
     with pytest.raises(RuntimeError), stepscope.profile(tmp_path, steps=0):
         train(Greedy(in_backward=True))
-    [warning] = explanations(tmp_path)
-    assert "backward pass" in warning
+    assert [row["phase"] for row in explanations(tmp_path)] == ["backward"]
 
 
 def test_errors_that_the_program_catches_are_explained_only_a_few_times(tmp_path):

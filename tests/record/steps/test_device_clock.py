@@ -1,8 +1,14 @@
 """The GPU's side of the step clock, on a simulated queue, and on a real GPU where there is one."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
+import torch
 from torch import nn
 
+import stepscope
 from stepscope.record.steps import device_clock
 from support.planted import loader
 from support.training import counts, record, train
@@ -13,6 +19,7 @@ class Queue:
 
     def __init__(self, lag):
         self.now_ms, self.recorded, self.lag, self.capturing = 0.0, 0, lag, False
+        self.side_ms = None  # While an idle side stream is current.
 
     def launch(self, ms):
         self.now_ms += ms
@@ -31,7 +38,7 @@ class Queue:
 
 class Event:
     def __init__(self, queue):
-        self.queue, self.number, self.ms = queue, queue.recorded, queue.now_ms
+        self.queue, self.number, self.ms = queue, queue.recorded, queue.side_ms or queue.now_ms
 
     def query(self):
         assert not self.queue.capturing
@@ -47,6 +54,7 @@ def queue(monkeypatch):
     queue = Queue(lag=20)
     monkeypatch.setattr(device_clock, "events_of", lambda _: queue)
     monkeypatch.setattr(device_clock, "_LAST_WAIT_S", 0.01)
+    monkeypatch.setattr(device_clock, "_LONGEST_DRAIN_S", 0.01)
     return queue
 
 
@@ -89,3 +97,41 @@ def test_no_event_is_touched_while_a_graph_is_captured(tmp_path, queue):
 
     report = record(tmp_path, loop, steps=0)
     assert (counts(report), report.warnings) == ({"train": 6}, [])
+
+
+def test_a_fetch_on_a_side_stream_adds_nothing_to_the_step(tmp_path, queue):
+    def prefetched():
+        batches = iter(loader(8))
+        for _ in range(8):
+            queue.side_ms = max(queue.now_ms - 6000, 0)
+            batch = next(batches)
+            queue.side_ms = None
+            yield batch
+        queue.lag = 0
+
+    report = record(tmp_path, lambda _: train(model_on(queue), prefetched()), steps=0)
+    assert [row["duration_us"] for row in report.steps[2:7]] == [8e6] * 5
+
+
+def test_a_device_that_never_finishes_costs_the_open_window_and_no_step(tmp_path):
+    """In a process of its own, whose exit must be clean."""
+    code = f"""
+import runpy, stepscope
+own = runpy.run_path({__file__!r})
+queue, device_clock = own["Queue"](lag=20), own["device_clock"]
+device_clock.events_of, device_clock._LONGEST_DRAIN_S, device_clock._LAST_WAIT_S = lambda _: queue, 0.01, 0.01
+with stepscope.profile({str(tmp_path)!r}):
+    own["train"](own["model_on"](queue), own["loader"](8))
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
+    report = stepscope.load(tmp_path)
+    assert counts(report) == {"train": 8}
+    assert any("the open window is lost" in warning for warning in report.warnings)
+
+
+def test_an_allocator_that_keeps_no_figures_gives_null(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("CUDAPluggableAllocator does not yet support getDeviceStats.")
+
+    monkeypatch.setattr(torch.cuda, "memory_allocated", refuse)
+    assert device_clock.CudaEvents(torch.device("cuda")).memory_bytes() is None

@@ -6,16 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from stepscope.analysis.device.gpus import device_name, peak_of
+from stepscope.analysis.device.gpus import device_name
 from stepscope.analysis.flops.arithmetic import ARITHMETIC, Cost, cost_of
 from stepscope.analysis.grouping import grouped_sums
 from stepscope.analysis.recording import Recording
 from stepscope.analysis.remembering import once_for_each
 from stepscope.format.step_log import BACKWARD
+from stepscope.format.throughput import flops_for_a_token
+from stepscope.gpus import peak_of
+from stepscope.link.kernel_classes import may_be_arithmetic
 from stepscope.link.nesting import look_up
 from stepscope.link.roles import Role
 from stepscope.link.window import Window
-from stepscope.read.trace import NONE, Indices, Kind, Times, Trace
+from stepscope.read.trace import NONE, Indices, Kind, Times
 from stepscope.tables.flops import RooflineRow, UtilisationRow
 from stepscope.tables.steps import Floats
 from stepscope.tables.time import LayerRow
@@ -27,6 +30,12 @@ class _Calls(NamedTuple):
     row: Times
     flops: Floats
     bytes: Floats
+
+
+class _Count(NamedTuple):
+    flops: float  # For each step.
+    method: str
+    uncounted: float | None
 
 
 def roofline_rows(recording: Recording) -> list[RooflineRow]:
@@ -76,23 +85,54 @@ def utilisation_rows(recording: Recording, peak_flops: float | None) -> list[Uti
     peak_flops = peak_flops or recording.about.get("settings", {}).get("peak_flops")
     found = []
     for stage in recording.steps.stage_names:
-        windows = [window for window in _with_shapes(recording.windows_of(stage)) if window.whole_steps]
         baseline_us = recording.steps.duration_us[recording.steps.baseline(stage)]
-        if not windows or not baseline_us.sum() or any(map(_replays_graphs, windows)):
-            continue
-        flops = sum(map(_model_flops, windows)) / sum(window.whole_steps for window in windows)
-        if flops > 0:  # Not so for NaN.
-            rate = flops / float(baseline_us.mean()) * 1e6
-            peak, bandwidth = _peaks(recording, windows[0].trace, peak_flops)
-            found.append(
-                UtilisationRow(recording.rank, stage, flops, rate, peak, bandwidth, rate / peak if peak else None)
-            )
+        counts = _by_operators(recording, stage), _by_tokens(recording, stage)
+        # Both are lower bounds, so the tokens count only where operators leave something out.
+        known = [each for each in counts if each and each.flops > 0]
+        if known and baseline_us.sum():
+            count = known[0] if known[0].uncounted == 0 else max(known)
+            rate = count.flops / float(baseline_us.mean()) * 1e6
+            peak, bandwidth = _peaks(recording, peak_flops)
+            figures = count.flops, rate, peak, bandwidth, rate / peak if peak else None
+            found.append(UtilisationRow(recording.rank, stage, *figures, count.method, count.uncounted))
     return found
 
 
-def _peaks(recording: Recording, trace: Trace, peak_flops: float | None) -> tuple[float | None, float | None]:
+def _by_operators(recording: Recording, stage: str) -> _Count | None:
+    windows = [window for window in _with_shapes(recording.windows_of(stage)) if window.whole_steps]
+    if not windows or any(map(_replays_graphs, windows)):
+        return None
+    flops = sum(map(_model_flops, windows)) / sum(window.whole_steps for window in windows)
+    counted_ns, uncounted_ns = np.sum([_arithmetic_ns(window) for window in windows], axis=0).tolist()
+    return _Count(flops, "operators", uncounted_ns / ((counted_ns + uncounted_ns) or 1))
+
+
+def _by_tokens(recording: Recording, stage: str) -> _Count | None:
+    steps, facts = recording.steps, recording.about.get("stage_facts", {}).get(stage, {}).get("tokens")
+    baseline = steps.baseline(stage)
+    each = facts and flops_for_a_token(facts, trains=bool((steps.phases_us[baseline, BACKWARD] > 0).any()))
+    return (
+        _Count(each * float(np.nan_to_num(steps.counter("tokens")[baseline]).mean()), "tokens", None) if each else None
+    )
+
+
+def _arithmetic_ns(window: Window) -> tuple[float, float]:
+    """The time of the arithmetic that has a formula, and of what has none. A kernel that bypasses aten has none."""
+    trace, calls = window.trace, _calls(window)
+    in_steps, ns = window.in_whole_step[calls.row], np.nan_to_num(_time_taken(window, calls.row))
+    kernels = np.flatnonzero((trace.kind == Kind.KERNEL) & window.in_whole_step & (window.launch != NONE))
+    kernels = kernels[_around(window, window.launch[kernels], calls.row) == NONE]
+    by_name = np.bincount(trace.name[kernels], trace.duration[kernels])
+    outside_ns = sum(by_name[name] for name in np.flatnonzero(by_name) if may_be_arithmetic(trace.names[name]))
+    is_known = ~np.isnan(calls.flops)
+    return float(ns[in_steps & is_known].sum()), float(ns[in_steps & ~is_known].sum() + outside_ns)
+
+
+def _peaks(recording: Recording, peak_flops: float | None) -> tuple[float | None, float | None]:
     """Of all the devices that the rank ran kernels on."""
-    devices = np.unique(trace.device[trace.kind == Kind.KERNEL]).tolist()
+    traces = [window.trace for window in recording.windows]
+    devices = {device for trace in traces for device in np.unique(trace.device[trace.kind == Kind.KERNEL]).tolist()}
+    devices = devices or {device["index"] for device in recording.about.get("devices", [])}
     kinds = {peak_of(device_name(recording, device)) for device in devices}
     listed = kinds.pop() if len(kinds) == 1 else None
     flops, bandwidth = (peak_flops or listed[0], listed[1]) if listed else (peak_flops, None)
@@ -104,7 +144,7 @@ def _model_flops(window: Window) -> float:
     """Less recomputation: operators that run in the backward phase, yet record an autograd node."""
     calls = _calls(window)
     recomputed = (window.phase[calls.row] == BACKWARD) & (window.trace.sequence[calls.row] != NONE)
-    return float(calls.flops[window.in_whole_step[calls.row] & ~recomputed].sum())
+    return float(np.nansum(calls.flops[window.in_whole_step[calls.row] & ~recomputed]))
 
 
 def _with_shapes(windows: list[Window]) -> list[Window]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepscope.analysis.device.blind_spots import is_device_untraced
 from stepscope.analysis.device.critical_path import sampled_paths
 from stepscope.analysis.host import in_phases
 from stepscope.analysis.intervals import covered, length, subtraction
@@ -23,7 +24,7 @@ _SATURATED = 0.9  # Of a step. Tracing puts the host on the critical path of a d
 
 
 class Bound(NamedTuple):
-    by: str | None  # input, communication, or else the same as `work_by`.
+    by: str | None  # input, communication, pipeline, or else the same as `work_by`.
     work_by: str | None  # Waits apart: device, compute or host overhead. None where the traces do not show it.
     device_busy_us: float | None  # For each step. Tracing does not lengthen kernels, so it holds for untraced steps.
 
@@ -41,9 +42,11 @@ def bound_of(recording: Recording, stage: str) -> Bound:
     work_by = None
     if busy_us and busy_us >= _SATURATED * step_us:
         work_by, waits["communication"] = "device", exposed_us
-    elif parts:
+    elif parts and not is_device_untraced(recording, stage):
         parts[HOST_OVERHEAD] = step_us - sum(waits.values()) - sum(parts.values())
         work_by = None if (largest := max(parts, key=parts.__getitem__)) == "unseen" else largest
+    if bubble_us := float(np.nan_to_num(steps.counter("bubble_us")[steps.baseline(stage)]).mean()):
+        waits = {"input": waits["input"], "pipeline": bubble_us}  # Its sends and receives are mostly that wait.
     longest = max(waits, key=waits.__getitem__)
     return Bound(longest if waits[longest] > _BOUNDING_WAIT * step_us else work_by, work_by, busy_us)
 

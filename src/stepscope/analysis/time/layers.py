@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from stepscope.analysis.grouping import grouped_sums, whole_steps_by_stage
 from stepscope.analysis.intervals import length_within, union
 from stepscope.analysis.recording import Recording
+from stepscope.analysis.time.exchanges import exchanges_of
 from stepscope.format.step_log import BACKWARD, FORWARD
 from stepscope.link.compiled.sharing import shares_by_layer, spread
 from stepscope.link.nesting import rows_of
@@ -17,7 +19,9 @@ from stepscope.read.trace import DEVICE_WORK, NONE, Indices, Kind, Times
 from stepscope.tables.steps import Floats
 from stepscope.tables.time import LayerRow, LayerStepRow, LayerWorkRow
 
-_CALLS, _FORWARD, _BACKWARD, _FORWARD_DEVICE, _BACKWARD_DEVICE, _ESTIMATED, _ESTIMATED_DEVICE = _FIGURES = range(7)
+_FIGURES = range(9)
+_CALLS, _FORWARD, _BACKWARD, _FORWARD_DEVICE, _BACKWARD_DEVICE, _ESTIMATED, _ESTIMATED_DEVICE = _FIGURES[:7]
+_EXPOSED, _HIDDEN = _FIGURES[7:]
 _Name = tuple[str | None, str | None, str | None]  # Model, name and type.
 _NO_LAYER = (None, None, None)
 
@@ -35,7 +39,9 @@ def layer_rows(recording: Recording) -> list[LayerRow]:
             new = np.nansum(new, axis=0) * len(new) / np.where(measured, measured, np.nan)
             sums[window.stage][name] = np.where(np.isnan(old), new, old + np.nan_to_num(new))
     return [
-        LayerRow(recording.rank, stage, *name, *_cells(layers[name] / steps[stage]), estimated=_estimated(layers[name]))
+        LayerRow(
+            recording.rank, stage, *name, *_cells(layers[name] / steps[stage]), **_extras(layers[name] / steps[stage])
+        )
         for stage, layers in sums.items()
         for name in sorted(layers, key=lambda name: name == _NO_LAYER)
     ]
@@ -50,7 +56,7 @@ def layer_step_rows(recording: Recording) -> list[LayerStepRow]:
                     calls, times = (known := _cells(cells))[0], known[1:]
                     count = None if calls is None else int(calls)
                     place = recording.rank, window.stage, step.number, model, name
-                    rows.append(LayerStepRow(*place, count, *times, estimated=_estimated(cells)))
+                    rows.append(LayerStepRow(*place, count, *times, **_extras(cells)))
     return rows
 
 
@@ -101,6 +107,11 @@ def _cells(figures: Floats) -> tuple[float | None, float | None, float | None, f
         None if x != x else x for x in figures[:_ESTIMATED].tolist()
     )
     return calls, forward, backward, forward_device, backward_device
+
+
+def _extras(figures: Floats) -> dict[str, Any]:
+    exposed, hidden = (None if x != x else x for x in figures[_EXPOSED:].tolist())
+    return {"estimated": _estimated(figures), "exposed_comm_us": exposed, "hidden_comm_us": hidden}
 
 
 def _estimated(figures: Floats) -> float:
@@ -160,13 +171,17 @@ def _add_layers(figures: Floats, window: Window) -> None:
     step = window.step if window.steps else np.zeros_like(window.step)
     np.add.at(figures[:, :, _CALLS], (step[calls], called), 1)
     on_device = np.isin(window.trace.kind[charges.row], DEVICE_WORK)
+    computing_us = charges.ns / 1e3 * ~window.communicates[charges.row]
     by_scope = np.zeros((len(charges.scopes) + 1, len(figures), len(_FIGURES)))
     for scope, host, device in (
         (charges.forward_scope, _FORWARD, _FORWARD_DEVICE),
         (charges.backward_scope, _BACKWARD, _BACKWARD_DEVICE),
         (charges.estimated_scope, _ESTIMATED, _ESTIMATED_DEVICE),
     ):
-        np.add.at(by_scope, (scope, step[charges.row], np.where(on_device, device, host)), charges.ns / 1e3)
+        np.add.at(by_scope, (scope, step[charges.row], np.where(on_device, device, host)), computing_us)
+    exchanges = exchanges_of(window)
+    for column, ns in ((_EXPOSED, exchanges.exposed_ns), (_HIDDEN, exchanges.hidden_ns)):
+        np.add.at(by_scope[:, :, column], (exchanges.scope, step[exchanges.row]), ns / 1e3)
     for layers, own in zip(charges.scopes, by_scope, strict=False):
         figures[:, list(layers)] += own[:, None]
 
@@ -199,6 +214,8 @@ def _blank_unmeasured(figures: Floats, window: Window) -> None:
     figures[unnamed, :, _BACKWARD] = figures[unnamed, :, _BACKWARD_DEVICE] = np.nan
     unseen = list(window.compiled.without_backward if window.compiled else ())
     figures[:, unseen, _BACKWARD] = figures[:, unseen, _BACKWARD_DEVICE] = np.nan
-    figures[:, NONE, _CALLS] = np.nan
+    figures[:, NONE, [_CALLS, _EXPOSED, _HIDDEN]] = np.nan
+    if not figures[:, :-1, _EXPOSED:].any():
+        figures[:, :, _EXPOSED:] = np.nan
     if not (window.launch != NONE).any():
         figures[:, :, [_FORWARD_DEVICE, _BACKWARD_DEVICE]] = np.nan

@@ -21,8 +21,8 @@ def _row(recording: Recording, stage: str) -> StageRow:
     p10, median, p90 = np.percentile(durations[baseline], (10, 50, 90)).tolist()
     phases = [None if np.isnan(us) else us for us in steps.phases_us[baseline].mean(axis=0).tolist()]
     data, forward, backward, optimizer, other = phases
-    counted = baseline & ~np.isnan(steps.samples)
-    counted_us = float(durations[counted].sum())
+    tokens_per_second, bubble_us = steps.per_second(steps.counter("tokens"), baseline), steps.counter("bubble_us")
+    tokens = recording.about.get("stage_facts", {}).get(stage, {}).get("tokens")
     traced = own & steps.traced & (steps.kind == STEADY)
     whole = own & np.isin(steps.step, [step.number for one in windows for step in one.steps if not step.is_stub])
     can_compare = traced.any() and median > 0 and not (baseline & (steps.traced | (steps.kind != STEADY))).any()
@@ -41,9 +41,12 @@ def _row(recording: Recording, stage: str) -> StageRow:
         backward_us=backward,
         optimizer_us=optimizer,
         other_us=other,
-        samples_per_second=float(steps.samples[counted].sum()) * 1e6 / counted_us if counted_us else None,
+        samples_per_second=steps.per_second(steps.samples, baseline),
         tracing_slowdown=float(np.median(durations[traced])) / median if can_compare else None,
         bound_by=bound_of(recording, stage).by,
         total_us=float(durations[own].sum()),
         traced_us=float(durations[whole].mean()) if whole.any() else None,
+        tokens_per_second=tokens_per_second,
+        tokens_counted=tokens["counted"] if tokens and tokens_per_second else None,
+        bubble_us=None if np.isnan(bubble_us[baseline]).all() else float(np.nan_to_num(bubble_us[baseline]).mean()),
     )

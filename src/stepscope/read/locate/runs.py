@@ -7,10 +7,11 @@ from functools import cached_property
 
 from stepscope.errors import InputError
 from stepscope.format.about import About
-from stepscope.format.layout import ABOUT_FILE, FORMAT, RANK_PREFIX, RUN_FILE, STEP_LOG, WINDOW_MARK
+from stepscope.format.layout import ABOUT_FILE, FLIGHT_FILE, FORMAT, RANK_PREFIX, RUN_FILE, STEP_LOG, WINDOW_MARK
 from stepscope.format.notes import FIRST_STEP_PATIENCE_US
 from stepscope.read import files
 from stepscope.read.files import Entry
+from stepscope.read.locate.dumps import dumps_among
 from stepscope.read.locate.source import RankSource, Source
 from stepscope.read.rank_folder import read_about, read_object, read_steps
 
@@ -89,8 +90,11 @@ def source_of_run(top: str, parts: list[Run], strangers: list[Run], listing: Lis
     folders = sorted(item for run in parts for item in run.ranks.items())
     if not folders:
         raise InputError(f"{path} holds no rank's files. If the job has just begun, try again after its first step.")
+    dumps = dumps_among(entry for run in parts for entry in listing(run.path))
+    dumps |= {rank: one.path for rank, own in folders for one in listing(own) if one.name == FLIGHT_FILE}
     ranks = [
-        RankSource.of(rank, own, [one for one in listing(own) if WINDOW_MARK in one.name]) for rank, own in folders
+        RankSource.of(rank, own, [one for one in listing(own) if WINDOW_MARK in one.name], dumps.get(rank))
+        for rank, own in folders
     ]
     inputs = [files.join(run.path, RUN_FILE) for run in parts] + [
         one.path for _, own in folders for one in listing(own)

@@ -13,6 +13,7 @@ from stepscope.format.layout import DEFAULT_OUT
 from stepscope.read import files
 from stepscope.read.files import INSIDE, Entry
 from stepscope.read.kineto.peek import Peek, peek
+from stepscope.read.locate.dumps import dumps_among, source_of_dumps
 from stepscope.read.locate.runs import Run, as_run, newest_runs, source_of_run
 from stepscope.read.locate.source import Source
 from stepscope.read.locate.traces import source_of_traces
@@ -36,6 +37,9 @@ def find_newest(path: str | None, count: int) -> list[Source]:
     top = _top(path)
     listing = cache(lambda folder: files.listing(folder) if folder == top.path else _if_allowed(folder))
     runs, traces = _walk(top, listing) if top.is_folder else ([], {top: _peek(top)})
+    has_traces = any(isinstance(found, Peek) for found in traces.values())
+    if not (runs or has_traces) and (dumps := dumps_among(listing(top.path) if top.is_folder else [top])):
+        return [source_of_dumps(top.path.removesuffix(INSIDE), dumps)]
     if not runs:
         return [source_of_traces(top.path.removesuffix(INSIDE), traces)]
     chosen = newest_runs(runs, count)

@@ -14,13 +14,14 @@ class RankSource:
     folder: str | None  # In a run. None for traces from elsewhere.
     traces: list[str]
     size: int  # Of the traces as they are stored, which is what `read_trace` counts its progress in.
+    flight: str | None = None  # A dump of torch's flight recorder.
 
     @classmethod
-    def of(cls, rank: int, folder: str | None, traces: list[Entry]) -> "RankSource":
+    def of(cls, rank: int, folder: str | None, traces: list[Entry], flight: str | None = None) -> "RankSource":
         paths = sorted(
             (each.path for each in traces), key=lambda path: re.sub("[0-9]+", lambda n: n[0].zfill(20), path)
         )
-        return cls(rank, folder, paths, sum(each.size for each in traces))
+        return cls(rank, folder, paths, sum(each.size for each in traces), flight)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from stepscope.format.window import LAYER_PREFIX, LayerNote, label
 from stepscope.record.models.direct_calls import DirectCalls, may_call_directly
 from stepscope.record.models.names import named_layers, type_name, unwrapped
 from stepscope.record.models.registry import Callee, Model
+from stepscope.record.patches import torch_private
 from stepscope.record.patches.hook_state import TraceSpan, Watcher, hook_state
 from stepscope.record.patches.torch_private import hide_from_dynamo
 from stepscope.record.patches.trace_hook import TraceHook
@@ -74,6 +75,8 @@ class LayerLabels:
                 self._notes.append(LayerNote(model=model.name, name=name, type=type_name(module)))
             note, text = self._notes[index], label(LAYER_PREFIX, index, name or model.name)
             self._keep(self._layers, module, index)
+            if hook_state.has_replicas:
+                self._labels[torch_private.shared_with_replicas(module)] = text
             if compiled is not None:
                 note["compiled"] = True
                 self._keep(self._labels, compiled, text)

@@ -11,6 +11,7 @@ from torch import nn
 
 from stepscope.record.models.names import named_layers, type_name, unwrapped
 from stepscope.record.patches import torch_private
+from stepscope.record.patches.hook_state import hook_state
 from stepscope.record.system.variables import variables_of
 
 _MOST_STRAYS = 8  # Of one type. A loss that is made anew in each step is then not worth a search for its owner.
@@ -68,6 +69,7 @@ class Models:
         reference = weakref.ref(module, partial(self.callees.pop, id(module)))
         callee = self.callees[id(module)] = Callee(module, reference, model, owner is not None)
         self.any_has_parameters |= callee.has_parameters
+        hook_state.has_replicas |= isinstance(module, nn.DataParallel) and len(module.device_ids) > 1
         return callee
 
     def alive(self) -> list[nn.Module]:

@@ -6,7 +6,6 @@ from importlib import import_module
 
 from stepscope.errors import StepscopeError
 from stepscope.record.observers.observer import Observer, Run
-from stepscope.record.settings import Settings
 
 MakeObserver = Callable[[Run], Observer]
 
@@ -20,7 +19,7 @@ class Observers:
 
     def add_standard(self, run: Run) -> None:
         """Those that the settings ask for, and that are not there yet."""
-        for name in _standard_for(run.settings):
+        for name in _standard_for(run):
             if name not in self._standard:
                 self._standard.add(name)
                 self.add(partial(_make, name), run)
@@ -59,10 +58,13 @@ class Observers:
         }
 
 
-def _standard_for(settings: Settings) -> list[str]:
+def _standard_for(run: Run) -> list[str]:
+    settings = run.settings
     wanted = {
         "upload.Uploader": settings.is_remote,
         "watchdog.Watchdog": True,
+        "whereabouts.Lookout": run.world_size > 1,
+        "speed.SpeedLog": settings.log_speed,
         "capture.CaptureRequests": True,
         "out_of_memory.OutOfMemory": True,
         "slowdown.SlowdownTrigger": settings.auto_trace,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from stepscope.format.about import Ending, StageFacts
 from stepscope.format.notes import Note
 from stepscope.format.window import WindowNotes
 from stepscope.record.output.step_log import EndedStep
@@ -34,15 +35,28 @@ class Run(Protocol):
     folder: Path  # This rank's.
     rank: int
     world_size: int
+    thread: int  # That trains.
 
     def warn(self, text: str, error: BaseException | str | None = None) -> None:
         """Says a sentence once, on standard error and in the report. The error's own words go only to the former."""
+
+    def say(self, text: str) -> None:
+        """On standard error alone."""
 
     def note(self, note: Note) -> None:
         """Appends to the notes log at once."""
 
     def open_step(self) -> OpenStep | None:
         """None between steps, and during our own pauses."""
+
+    def still_ns(self) -> int:
+        """How long ago the loop last made a call that the step clock sees."""
+
+    def ending(self) -> Ending | None: ...
+
+    def stage_facts(self, stage: str) -> StageFacts: ...
+
+    def device_names(self) -> tuple[str, ...]: ...
 
     def ask_for_window(self, reason: Reason, stage: str | None = None, at_step: int | None = None) -> bool:
         """Traces from the next step of `stage`, or of any stage, but not before `at_step`.

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-import torch
-
 from stepscope.errors import UsageError
 from stepscope.format.step_log import PHASES
+from stepscope.record.marks import OnItsWay
 from stepscope.record.observers.observer import Observer, Run
+from stepscope.record.observers.speed import rates
 from stepscope.record.output.step_log import EndedStep
 
 
@@ -44,7 +44,8 @@ class Scalars(Observer):
     def step_ended(self, step: EndedStep) -> None:
         if step.number % self._every or self._is_closed:
             return
-        values = [{"tag": tag, "simple_value": value} for tag, value in (*_times(step), *self._given(step))]
+        figures = *_times(step), *rates(self.run, [step]).items(), *self._given(step)
+        values = [{"tag": tag, "simple_value": value} for tag, value in figures]
         # One event for the whole step, as each costs a checksum in pure Python.
         self._write(wall_time=step.start_ns / 1e9, step=step.number, summary={"value": values})
 
@@ -69,25 +70,15 @@ class Scalars(Observer):
             if self._stage_of_tag.setdefault(tag, step.stage) != step.stage:
                 tag = f"{step.stage}/{tag}"
             try:
-                yield tag, _number(value)
+                if not isinstance(value, OnItsWay):
+                    yield tag, float(value)
+                elif not all(map(math.isnan, step.device_phases_us)):
+                    yield tag, float(value.tensor)
             except (TypeError, ValueError, RuntimeError):
                 self.run.warn(f"The scalar {key!r} is not a single number, so it is left out of TensorBoard.")
 
 
 def _times(step: EndedStep) -> Iterator[tuple[str, float]]:
-    felt_by_device = not all(map(math.isnan, step.device_phases_us))
-    phases_us = step.device_phases_us if felt_by_device else step.host_phases_us
-    measured = {phase: us for phase, us in zip(PHASES, phases_us, strict=True) if not math.isnan(us)}
-    step_us = sum(measured.values())
-    for name, us in {"step": step_us, **measured}.items():
+    measured = {phase: us for phase, us in zip(PHASES, step.phases_us, strict=True) if not math.isnan(us)}
+    for name, us in {"step": sum(measured.values()), **measured}.items():
         yield f"stepscope/{step.stage}/{name}_ms", us / 1e3
-    if step.samples > 0 and step_us > 0:
-        yield f"stepscope/{step.stage}/samples_per_second", step.samples / step_us * 1e6
-
-
-def _number(value: Any) -> float:
-    if isinstance(value, torch.Tensor) and value.is_cuda:
-        # The device has finished this step. On a stream of its own, the copy queues behind none of the next one.
-        with torch.cuda.stream(torch.cuda.Stream(value.device)):
-            return float(value)
-    return float(value)

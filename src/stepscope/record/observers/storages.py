@@ -36,19 +36,23 @@ def saved_storages(roots: Iterable[Any]) -> Iterator[tuple[int, Storage]]:
     """
     if not torch_private.can_see_saved_tensors:
         return
+    for node in nodes_behind(roots):
+        for sequence, packed in torch_private.saved_by(node):
+            for storage in _kept_storages(packed):
+                yield sequence, storage
+
+
+def nodes_behind(roots: Iterable[Any]) -> Iterator[Any]:
     waiting: list[Any] = [
         root.grad_fn if isinstance(root, torch.Tensor) else getattr(root, "node", None) for root in roots
     ]
     visited: set[object] = {None}
     while waiting:
         node = waiting.pop()
-        if node in visited:
-            continue
-        visited.add(node)
-        waiting.extend(following for following, _ in node.next_functions)
-        for sequence, packed in torch_private.saved_by(node):
-            for storage in _kept_storages(packed):
-                yield sequence, storage
+        if node not in visited:
+            visited.add(node)
+            waiting.extend(following for following, _ in node.next_functions)
+            yield node
 
 
 def live_instances(base: type[T]) -> list[T]:

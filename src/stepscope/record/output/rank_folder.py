@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from stepscope.format.about import About, StageFacts
-from stepscope.format.layout import ABOUT_FILE, NOTES_LOG, SAMPLES_FILE, STEP_LOG, appearing_whole
+from stepscope.format.layout import ABOUT_FILE, NOTES_LOG, SAMPLES_FILE, STEP_LOG, Busy, appearing_whole
 from stepscope.format.notes import CompilationNote, Note, WarningNote
 from stepscope.format.privacy import safe_urls
 from stepscope.format.samples import Account
@@ -61,19 +61,26 @@ class RankFolder:
         self.note_compilations([])
         return path
 
+    def describe_again(self, settings: Settings, untimed_device: str | None) -> None:
+        """A rank's folder is made before the program has chosen its devices and threads."""
+        self.about.update(describe.describe_choices(asdict(settings)))
+        if untimed_device is not None:
+            self.about["untimed_device"] = untimed_device
+
     def write_about(self, stage_facts: dict[str, StageFacts]) -> None:
         known = self.about["stage_facts"]
         for stage, facts in stage_facts.copy().items():
             known[stage] = known.get(stage, {}) | facts.copy()
         text = json.dumps(self.about)
         if self.path is not None and text != self._written_about:
-            run_folder.write_json(self.path / ABOUT_FILE, json.loads(text))
-            self._written_about = text
+            with suppress(Busy):
+                run_folder.write_json(self.path / ABOUT_FILE, json.loads(text))
+                self._written_about = text
 
     def write_account(self, account: Account) -> None:
         assert self.path is not None
         earlier = self._earlier_accounts if isinstance(self._earlier_accounts, list) else []
-        with appearing_whole(self.path / SAMPLES_FILE) as draft:
+        with suppress(Busy), appearing_whole(self.path / SAMPLES_FILE) as draft:
             draft.write_text(json.dumps({"accounts": [*earlier, account]}, separators=(",", ":")))
 
     def note(self, note: Note) -> None:
@@ -99,9 +106,12 @@ class RankFolder:
         self._warnings.append(kept)
         if aloud:
             cause = "" if error is None else f" ({error if isinstance(error, str) else repr(error)})"
-            with suppress(OSError, ValueError):
-                print(f"stepscope: {printable(safe_urls(text + cause))}", file=sys.stderr, flush=True)
+            self.say(text + cause)
         self.note(WarningNote(note="warning", text=kept))
+
+    def say(self, text: str) -> None:
+        with suppress(OSError, ValueError):
+            print(f"stepscope: {printable(safe_urls(text))}", file=sys.stderr, flush=True)
 
     def cannot_write(self, error: OSError) -> None:
         if not self.is_broken:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from stepscope.format.binary_log import parse, record_of
 from stepscope.format.step_log import EPOCH_START, FIELDS, HEADER, OTHER, PHASES, RECORD, TRACED
-from stepscope.record.marks import BATCHES, CHECKPOINT, COMPILE, COMPILES, DATA_CPU, GC, SAMPLES, Step
+from stepscope.record.marks import BATCHES, CHECKPOINT, COMPILE, COMPILES, DATA_CPU, GC, SAMPLES, TOKENS, Step
 from stepscope.record.steps.kinds import Kinds
 from stepscope.record.steps.loaders import LoaderIterator
 
@@ -28,7 +28,13 @@ class EndedStep(NamedTuple):
     host_phases_us: Sequence[float]
     device_phases_us: Sequence[float]
     samples: float
-    scalars: Mapping[str, Any] | None  # Those given to `step()`. Tensors are detached, and still on their device.
+    tokens: float
+    scalars: Mapping[str, Any] | None  # Those given to `step()`.
+
+    @property
+    def phases_us(self) -> Sequence[float]:
+        """As the device felt them, where there is one."""
+        return self.host_phases_us if all(map(math.isnan, self.device_phases_us)) else self.device_phases_us
 
 
 class StepLog:
@@ -67,6 +73,8 @@ class StepLog:
                     totals[DATA_CPU] / 1000,
                     *memory,
                     each.duration_us * queued_share,
+                    each.tokens,
+                    _bubble_us(step),
                 )
             )
             ended.append(each)
@@ -109,6 +117,7 @@ class StepLog:
             [ns / 1000 if seen else math.nan for ns, seen in zip(totals, is_seen, strict=False)],
             [us if seen else math.nan for us, seen in zip(step.device_us or _UNMEASURED, is_seen, strict=True)],
             samples_in(step, totals),
+            totals[TOKENS] or math.nan,
             scalars,
         )
 
@@ -123,3 +132,9 @@ def samples_in(step: Step, totals: list[float]) -> float:
     # A loader that fetches ahead puts a batch of the second step in the first.
     kinds = [mark.kind for mark in step.marks]
     return math.nan if "epoch" in kinds and totals[BATCHES] > kinds.count("call") > 0 else totals[SAMPLES] or math.nan
+
+
+def _bubble_us(step: Step) -> float:
+    if not (on_host := [mark.totals[OTHER] / 1000 for mark in step.marks if mark.is_schedule]):
+        return math.nan
+    return sum(on_host) if step.device_us is None else step.device_bubble_us

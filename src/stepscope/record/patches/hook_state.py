@@ -49,6 +49,12 @@ class Listener(Protocol):
     def model_among(self, modules: list[Any]) -> Any:
         """Of the modules that a compiled function runs, the one that it counts as a call of. None for no model."""
 
+    def fed(self, model: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """The arguments of a model's call that has just begun."""
+
+    def joined_group(self) -> None:
+        """The process has become a rank of a distributed job."""
+
     def other_profiler_starts(self) -> None: ...
 
     def made(self, thing: object) -> None:
@@ -69,10 +75,13 @@ class HookState:
     def __init__(self) -> None:
         self.listener: Listener | None = None
         self.has_optimizer = False  # One has been made in this process.
+        self.has_cuda_graphs = False
+        self.has_replicas = False  # A model runs copies of itself on other threads, as under `DataParallel`.
         self.is_compiling = False  # The compiler's own calls of modules and of autograd are not training.
         self.in_model_call = False  # Or in a backward pass or a fetch, where no call of a model is the loop's own.
         self.skips_modules = True  # Calls of modules need nothing from us.
         self.worker_sampling: Any = None  # For the workers that a loader is starting.
+        self.speed: Callable[[], dict[str, float]] = dict  # For the program's loggers.
         # For a program that takes turns with another. The second takes the recording and its ended step.
         self.around: Around | None = None
         self.after_step: Callable[[Any, Any], None] | None = None

@@ -2,7 +2,7 @@
 
 import functools
 
-from stepscope.record.patches import interruptions, modules, training, workers
+from stepscope.record.patches import cuda, distributed, interruptions, modules, training, workers
 from stepscope.record.patches.compiler import frames, graphs, own_code
 
 
@@ -14,6 +14,9 @@ def install() -> tuple[str, ...]:
     training.patch_saves()
     training.patch_generation()
     interruptions.patch_collections()
+    cuda.patch_graph_capture()
+    distributed.patch_joining()
+    distributed.patch_schedules()
     own_code.patch_skipping()
     frames.patch_frames()
     graphs.patch_graphs()

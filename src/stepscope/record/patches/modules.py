@@ -10,7 +10,7 @@ import torch
 
 from stepscope.record.patches.hook_state import TraceSpan, hook_state
 from stepscope.record.patches.reporting import reported
-from stepscope.record.patches.torch_private import hide_from_dynamo, is_tracing_code
+from stepscope.record.patches.torch_private import hide_from_dynamo, is_tracing_code, shared_with_replicas
 
 
 def patch_module_calls() -> None:
@@ -63,6 +63,8 @@ def call_as(module: torch.nn.Module, work: Callable[[], Any]) -> Any:
 
 def _span_of(module: torch.nn.Module, args: tuple[Any, ...]) -> TraceSpan:
     label, watch = hook_state.label_of(id(module)), hook_state.watchers.get(id(module))
+    if hook_state.has_replicas and not (label or watch):
+        label = hook_state.label_of(shared_with_replicas(module))
     return hook_state.open_span(label) if label else watch(args) if watch else nullcontext()
 
 

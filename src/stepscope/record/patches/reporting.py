@@ -11,7 +11,7 @@ from stepscope.record.patches.torch_private import Function, Wrap, hide_from_dyn
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 # Models that are called inside these are the loop's own, as in an optimizer's closure.
-_OPEN_KINDS = ("update", "save", "generate")
+_OPEN_KINDS = ("update", "save", "generate", "schedule")
 
 
 def reported(kind: Kind, who: object, work: Function, args: Args, keywords: Keywords) -> Any:
@@ -23,6 +23,8 @@ def reported(kind: Kind, who: object, work: Function, args: Args, keywords: Keyw
     try:
         if kind not in _OPEN_KINDS:
             state.in_model_call, state.skips_modules = True, not state.watches_layers
+        if kind == "call":
+            listener.fed(who, args[1:], keywords)
         if state.around is None:
             result = work(*args, **keywords)
         else:

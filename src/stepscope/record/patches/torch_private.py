@@ -79,6 +79,11 @@ def children_of(module: torch.nn.Module) -> dict[str, torch.nn.Module]:
     return {name: child for name, child in vars(module).get("_modules", {}).items() if child is not None}
 
 
+def shared_with_replicas(module: torch.nn.Module) -> int:
+    """A replica is a shallow copy, so it has its original's very table of hooks."""
+    return id(module._forward_hooks)
+
+
 def version_of(tensor: torch.Tensor) -> int:
     """It rises with each change in place."""
     return -1 if tensor.is_inference() else int(getattr(tensor, "_version", -1))
@@ -96,10 +101,14 @@ def import_what_the_profiler_will() -> None:
     __import__("torch._inductor.config")
 
 
-def lean_profiler_options() -> dict[str, Any]:
-    """We only export a trace. Told so, a newer torch stops twice as fast, in less memory."""
-    config = find("_C._profiler._ExperimentalConfig")
-    return {"experimental_config": config(trace_only=True)} if hasattr(config, "trace_only") else {}
+def profiler_options(*, is_lean: bool, all_threads: bool) -> dict[str, Any]:
+    """Those that this torch has. Told that we only export a trace, it stops twice as fast, in less memory."""
+    config, wanted = (
+        find("_C._profiler._ExperimentalConfig"),
+        {"trace_only": is_lean, "profile_all_threads": all_threads},
+    )
+    known = {name: True for name, is_on in wanted.items() if is_on and name in (config.__init__.__doc__ or "")}
+    return {"experimental_config": config(**known)} if known else {}
 
 
 def stop_recording_operators() -> None:

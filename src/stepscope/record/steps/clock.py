@@ -26,20 +26,20 @@ class Clock:
         self.paused_ns = 0
         self.device: DeviceClock | None = None
         self.spans: Spans | None = None
-        self._since = self.mark.start_ns = self.mark.at_ns = now()
+        self.since_ns = self.mark.start_ns = self.mark.at_ns = now()
         self._cpu_since = 0
 
     def switch(self, phase: int, following: Mark | None = None) -> int:
         """Goes on in a phase, and in another mark if one is given. Returns the phase that ends."""
         now, ended, mark = self.now(), self.phase, self.mark
-        mark.totals[ended] += now - self._since
+        mark.totals[ended] += now - self.since_ns
         if ended == DATA or phase == DATA:
             cpu = self._cpu_now()
             mark.totals[DATA_CPU] += cpu - self._cpu_since if ended == DATA else 0
             self._cpu_since = cpu
         if following is not None:
             self.mark, following.start_ns, following.at_ns = following, now, now - self.paused_ns
-        self.phase, self._since = phase, now
+        self.phase, self.since_ns = phase, now
         if self.device is not None:
             self.device.stretch_ends(mark, ended, following)
         if self.spans is not None:
@@ -48,12 +48,12 @@ class Clock:
 
     def unpaused_ns(self) -> int:
         """The time on a clock that stops in our pauses."""
-        return (self._since if self.is_paused else self.now()) - self.paused_ns
+        return (self.since_ns if self.is_paused else self.now()) - self.paused_ns
 
     def go_on_in(self, mark: Mark) -> None:
         """The time since the last switch turns out to be another mark's."""
-        mark.start_ns, mark.stretches, self.mark = self._since, None if self.device is None else [], mark
-        mark.at_ns = self._since - self.paused_ns
+        mark.start_ns, mark.stretches, self.mark = self.since_ns, None if self.device is None else [], mark
+        mark.at_ns = self.since_ns - self.paused_ns
 
     def restart_mark(self) -> None:
         """In a pause at the very start of a mark: it begins when the pause ends."""
@@ -78,8 +78,8 @@ class Clock:
             if self.spans is not None:
                 self.spans.follow(self.mark, self.phase)
             if self.device is not None:
-                self.device.resume()
+                self.device.pause_ends(self.mark)
             now, self._cpu_since = self.now(), self._cpu_now()
-            self.paused_ns += now - self._since
-            self._since, self.mark.start_ns = now, self.mark.start_ns or now
+            self.paused_ns += now - self.since_ns
+            self.since_ns, self.mark.start_ns = now, self.mark.start_ns or now
             self.is_paused = False

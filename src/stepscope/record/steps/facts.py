@@ -11,8 +11,10 @@ from torch.utils.data import DataLoader
 
 from stepscope.format.about import Optimizer, StageFacts
 from stepscope.format.notes import Frame
-from stepscope.record.marks import Step
+from stepscope.record.marks import TRAIN, Step
+from stepscope.record.models.registry import Callee
 from stepscope.record.steps.loaders import KnownLoader, LoaderIterator
+from stepscope.record.steps.tokens import TokenCounter
 
 _FUSED_ON_CPU_SINCE = "2.4"
 
@@ -22,6 +24,8 @@ class Facts:
         self.by_stage: dict[str, StageFacts] = {}
         self.updaters: dict[int, weakref.ref[Any]] = {}  # By id.
         self._made: dict[int, tuple[weakref.ref[Any], Any]] = {}  # By id: a loader's `KnownLoader`, or a site.
+        self.untimed_device: str | None = None
+        self._counters: weakref.WeakKeyDictionary[Callee, TokenCounter] = weakref.WeakKeyDictionary()
         self._sets_of_workers = 0
         self._anomaly_site: str | None = None
 
@@ -44,6 +48,17 @@ class Facts:
         if loader.num_workers and not (loader.persistent_workers and known.workers):
             known.workers = self._sets_of_workers = self._sets_of_workers + 1
         return LoaderIterator(loader, known)
+
+    def tokens(self, stage: str, callee: Callee, args: tuple[Any, ...], keywords: dict[str, Any]) -> int:
+        """Of one model for each stage, as a teacher or a reference is given the same tokens again."""
+        if not callee.has_parameters:
+            return 0
+        if (counter := self._counters.get(callee)) is None and (model := callee.module()) is not None:
+            counter = self._counters[callee] = TokenCounter(model, args, keywords)
+        if counter is None or counter.facts is None or (stage == TRAIN and not torch.is_grad_enabled()):
+            return 0
+        is_counted = self.of(stage).setdefault("tokens", counter.facts) is counter.facts
+        return (counter.count(args, keywords) or 0) if is_counted else 0
 
     def holders(self) -> dict[int, int]:
         """By the id of a parameter, that of its optimizer, whether or not that has been at work yet."""

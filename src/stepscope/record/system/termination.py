@@ -12,7 +12,7 @@ from typing import Any
 
 from stepscope.record.system.signals import get_handler, is_main_thread, set_handler
 
-_PATIENCE_S = 2.0
+_PATIENCE_S, _PATIENCE_FOR_SAVING_S = 2.0, 25.0  # torchrun and SLURM kill outright after 30 s.
 
 
 class Termination:
@@ -54,14 +54,17 @@ class Termination:
             for end in alarm:
                 end.close()
 
-    def hasten(self) -> None:
+    def hasten(self, last_words: Callable[[], None]) -> None:
         """For the background thread. A main thread stuck outside Python, as in a collective, runs no handler."""
         with suppress(OSError):
             if (alarm := self._alarm) is not None and signal.SIGTERM in alarm[0].recv(4096):
                 self._arrived_s = self._arrived_s or time.monotonic()
-        if self._is_handling or get_handler(signal.SIGTERM) != self._terminate:
+        patience_s = _PATIENCE_FOR_SAVING_S if self._is_handling else _PATIENCE_S
+        if get_handler(signal.SIGTERM) != self._terminate and not self._is_handling:
             self._arrived_s = None
-        elif self._arrived_s is not None and time.monotonic() - self._arrived_s > _PATIENCE_S:
+        elif self._arrived_s is not None and time.monotonic() - self._arrived_s > patience_s:
+            with suppress(Exception):
+                last_words()
             ctypes.CDLL(None).signal(signal.SIGTERM, None)  # Python lets only the main thread restore the default.
             os.kill(os.getpid(), signal.SIGTERM)
 

@@ -13,6 +13,8 @@ from stepscope.format.window import PAUSE_LABEL, PHASE_PREFIX, SPAN_PREFIX, STEP
 from stepscope.record.marks import Mark
 from stepscope.record.models.compiled.marks import CompiledMarks
 from stepscope.record.models.labels import LayerLabels
+from stepscope.record.patches.cuda import on_a_device_in_use
+from stepscope.record.patches.distributed import waits_as_spans
 from stepscope.record.patches.hook_state import TraceSpan
 from stepscope.record.patches.trace_hook import TraceHook
 from stepscope.record.sampling.lines import LineTracer
@@ -37,6 +39,7 @@ class Window:
         self.thread = threading.get_ident()
         self.layers: LayerLabels | None = None
         self.graphs = Graphs()
+        self.is_abandoned = False
         self._lines: LineTracer | None = None
         self._places: dict[Mark, int] = {}
         self._lookups: dict[Mark, Counter[int]] = {}
@@ -50,10 +53,12 @@ class Window:
         self._phase_span: TraceSpan | None = None
         hook = TraceHook()
         with ExitStack() as undo:
-            backend.start()
-            undo.callback(backend.stop)
+            with on_a_device_in_use():
+                backend.start()
+            undo.callback(self._stop_tracer)
             if backend.writes_files:
                 undo.callback(_end_open_annotations)
+                undo.enter_context(waits_as_spans(backend.span))
                 job.window_opens()
                 undo.callback(lambda: notes.update({"stack_samples": job.window_closes()}))
                 self._lines = LineTracer(hook)
@@ -132,6 +137,13 @@ class Window:
             write_window(exported, path, self.notes, self._steps)
         finally:
             exported.unlink(missing_ok=True)
+
+    def _stop_tracer(self) -> None:
+        if self.is_abandoned:
+            self.backend.abandon()
+        else:
+            with on_a_device_in_use():
+                self.backend.stop()
 
     def _note_compiled(self, marks: CompiledMarks) -> None:
         if (compiled := marks.close()) is not None:

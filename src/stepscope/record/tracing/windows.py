@@ -168,6 +168,7 @@ class Windows:
         with signals_held(), clock.pause():
             self.open, clock.spans, clock.mark.follows_pause = None, None, True
             self._is_done, self.has_idled, self.has_news = False, False, True
+            window.backend.is_mid_run = at_start_of_mark
             if at_start_of_mark:
                 clock.restart_mark()
             try:
@@ -177,6 +178,13 @@ class Windows:
             except Exception as error:
                 self._give_up("A window could not be closed", error)
             machine.return_free_memory()
+
+    def abandon(self) -> None:
+        """A tracer stops only once its device is idle, and one that waits for a dead rank never is."""
+        if (window := self.open) is not None and window.thread == threading.get_ident():
+            self.open, self._clock.spans, window.is_abandoned = None, None, True
+            window.stop()
+            self._give_up("The GPU does not finish its work, so the open window is lost")
 
     def step_aside(self) -> None:
         """A second profiler would destroy ours, or crash."""
@@ -239,6 +247,8 @@ class Windows:
                     self.open.expect_step(number)
                     self._close_with_thread()
                     host.tell("window_opened")
+                    if shortfall := self.open.backend.shortfall:
+                        host.warn(shortfall)
                 except Exception as error:
                     self._give_up("A window could not be opened", error)
             clock.mark.follows_pause, self.has_idled = True, False

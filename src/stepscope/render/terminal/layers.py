@@ -36,7 +36,8 @@ def _tree(view: View, title: str, rows: Sequence[LayerRow | LayerStepRow]) -> Re
         return None
     types = {(row.model, row.name): row.type or "" for row in view.own(view.tables.layers)}
     columns = _columns(view, rows)
-    ranked_by = [name for name in columns.values() if ("device" in name) == _is_device_bound(view, rows)]
+    passes = [name for name in columns.values() if "comm" not in name]
+    ranked_by = [name for name in passes if ("device" in name) == _is_device_bound(view, rows)] + ["exposed_comm_us"]
 
     def branch(row: LayerRow | LayerStepRow) -> Branch:
         weight = sum(getattr(row, name) or 0 for name in ranked_by)
@@ -83,6 +84,7 @@ def _columns(view: View, rows: Sequence[LayerRow | LayerStepRow]) -> dict[str, s
         device = {"GPU fwd": "forward_device_us", "GPU bwd": "backward_device_us"}
         chosen, other = (device, host) if _is_device_bound(view, rows) else (host, device)
         columns = other | chosen if view.options.layers or view.options.full else chosen
+    columns = columns | {"exposed comm": "exposed_comm_us", "hidden": "hidden_comm_us"}
     return {heading: name for heading, name in columns.items() if any(getattr(row, name) is not None for row in rows)}
 
 

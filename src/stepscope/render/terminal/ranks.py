@@ -18,7 +18,11 @@ def brief(view: View) -> Iterator[RenderableType]:
     if len(steps) > 1:
         spread = span(min(steps), max(steps))
         yield labelled("Ranks", [f"{len(steps):,} ranks take {spread} a step. See --rank and --full."])
-    for longest in _collectives(view)[:1]:
+    stages = [row for row in view.tables.stages if row.stage == view.stage and row.bubble_us is not None]
+    if stages:
+        bubbles = [f"rank {row.rank} {percent(share(row.bubble_us, row.mean_us))}" for row in view.first(8, stages)]
+        yield labelled("Bubble", [", ".join(bubbles) + ", …" * (len(bubbles) < len(stages))])
+    for longest in _collectives(view)[: 0 if stages else 1]:
         yield labelled("Comms", [_collective(longest)])
 
 

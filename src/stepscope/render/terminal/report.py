@@ -7,6 +7,7 @@ from rich.console import RenderableType
 
 from stepscope.render.terminal import compiling, critical_path, device, flops, memory, notes, operators, ranks, stalls
 from stepscope.render.terminal.console import Paragraphs, together
+from stepscope.render.terminal.failures import hangs, out_of_memory
 from stepscope.render.terminal.findings import findings
 from stepscope.render.terminal.headline import headline, other_stages
 from stepscope.render.terminal.job import job
@@ -33,6 +34,8 @@ def render(tables: Tables, steps: Callable[[int], Steps], label: str, options: O
     return Paragraphs(
         [
             headline(view, label),
+            hangs(view),
+            out_of_memory(view),
             findings(view),
             phases(view),
             each_step(view),

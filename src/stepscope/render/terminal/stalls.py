@@ -17,6 +17,7 @@ def brief(view: View) -> Iterator[RenderableType]:
     # A stall on any rank stalls them all.
     rows = [row for row in view.tables.stalls if view.options.rank in (None, row.rank)]
     rows = [row for row in rows if view.options.stage in (None, row.stage)]
+    rows = [row for row in rows if row.ended or not view.tables.hangs]
     rows.sort(key=lambda row: (row.ended, -row.duration_us))
     lines = [_stall(view, row) for row in view.first(_STALLS, rows)]
     if len(rows) > len(lines):

@@ -39,6 +39,9 @@ class Gate:
         self._steps.append(step)
         if self._audition is not None and step.number + 1 >= CHECKED_STEPS:
             self._audition.is_over = True
+        if untimed := recording.facts.untimed_device:
+            print(f"Steps on {untimed} cannot be timed, as the clock would only see their launches.", flush=True)
+            os._exit(1)
         device = recording.clock.device
         if len(self._steps) >= self._wanted and not (device and device.events.is_capturing()):
             with recording.clock.pause():

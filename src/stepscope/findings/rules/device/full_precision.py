@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepscope.analysis.device.gpus import device_name, half_precision
+from stepscope.analysis.device.gpus import device_name
 from stepscope.analysis.replay.replay import Change, saved_us
 from stepscope.findings import assumptions
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
+from stepscope.gpus import half_precision
 from stepscope.link.kernel_classes import is_plain_fp32
 from stepscope.read.trace import Kind
 

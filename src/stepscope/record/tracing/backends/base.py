@@ -12,6 +12,8 @@ class Backend(ABC):
     """One is made for each window. Its methods run on the training thread, but for `span`, which runs on any."""
 
     traces = writes_files = True
+    is_mid_run = False  # Training goes on after `stop`.
+    shortfall: str | None = None  # A sentence on what this window cannot show.
 
     def __init__(self, settings: Settings, tracing: Tracing) -> None:
         self.settings = settings
@@ -30,6 +32,10 @@ class Backend(ABC):
 
     @abstractmethod
     def stop(self) -> None: ...
+
+    def abandon(self) -> None:
+        """Stops without waiting for a device. A tracer that is left running crashes the process as it exits."""
+        self.stop()
 
     @abstractmethod
     def span(self, label: str) -> TraceSpan:

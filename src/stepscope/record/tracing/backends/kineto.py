@@ -1,17 +1,24 @@
 """Windows traced by `torch.profiler`."""
 
 import os
+import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from torch.profiler import ProfilerActivity
 
-from stepscope.record.patches import torch_private
-from stepscope.record.patches.hook_state import TraceSpan
+from stepscope.record.patches import cuda, torch_private
+from stepscope.record.patches.hook_state import TraceSpan, hook_state
 from stepscope.record.settings import Settings
 from stepscope.record.tracing.backends.base import Backend
 from stepscope.record.tracing.options import Tracing
+
+# Versions of CUDA. Kineto's authors found detaching unreliable before the second.
+_GRAPHS_TRACED_SINCE, _DETACHES_SINCE = (12, 0), (12, 6)
+_DETACHING_S = 0.05
 
 
 class KinetoBackend(Backend):
@@ -19,13 +26,18 @@ class KinetoBackend(Backend):
 
     def __init__(self, settings: Settings, tracing: Tracing) -> None:
         super().__init__(settings, tracing)
+        activities, toolkit = set(tracing.activities or _activities_in_use()), cuda.toolkit()
+        if hook_state.has_cuda_graphs and toolkit and toolkit < _GRAPHS_TRACED_SINCE:
+            activities -= {ProfilerActivity.CUDA}
+            self.shortfall = "Before CUDA 12, tracing CUDA graphs can hang, so windows show no kernels."
+        self._can_detach = ProfilerActivity.CUDA in activities and bool(toolkit and toolkit >= _DETACHES_SINCE)
         self._profiler = torch.profiler.profile(
-            activities=list(tracing.activities or _activities_in_use()),
+            activities=list(activities),
             record_shapes=settings.shapes,
             profile_memory=settings.memory,
             with_stack=settings.stacks,
             with_flops=tracing.with_flops,
-            **({} if settings.stacks else torch_private.lean_profiler_options()),
+            **torch_private.profiler_options(is_lean=not settings.stacks, all_threads=hook_state.has_replicas),
         )
 
     @classmethod
@@ -33,19 +45,25 @@ class KinetoBackend(Backend):
         torch_private.import_what_the_profiler_will()
 
     def start(self) -> None:
-        # Else Kineto prints a line for each start and stop. It reads this once, and the user's children must not.
-        was_unset = "KINETO_LOG_LEVEL" not in os.environ
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self._profiler.start()
-        finally:
-            if was_unset:
-                del os.environ["KINETO_LOG_LEVEL"]
+        # Else Kineto prints a line for each start and stop.
+        with _unless_set("KINETO_LOG_LEVEL", "6"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self._profiler.start()
 
     def stop(self) -> None:
-        self._profiler.stop()
+        """CUPTI slows every launch for as long as it stays attached. It detaches in the next call of CUDA's."""
+        if self._can_detach and self.is_mid_run and not hook_state.has_cuda_graphs:
+            with _unless_set("TEARDOWN_CUPTI", "1"):
+                self._profiler.stop()
+            time.sleep(_DETACHING_S)
+            torch.cuda.synchronize()
+            time.sleep(_DETACHING_S)  # A window that opened meanwhile would race with that.
+        else:
+            self._profiler.stop()
+
+    def abandon(self) -> None:
+        torch_private.find("autograd._disable_profiler")()
+        torch_private.find("autograd.profiler._run_on_profiler_stop")()
 
     def annotate(self, label: str) -> TraceSpan:
         return torch.profiler.record_function(label)
@@ -53,6 +71,18 @@ class KinetoBackend(Backend):
     def export(self, path: Path) -> None:
         self._profiler.export_chrome_trace(str(path))
         del self._profiler  # It holds every event.
+
+
+@contextmanager
+def _unless_set(variable: str, value: str) -> Iterator[None]:
+    """For a moment only, as the user's children must not inherit it."""
+    was_unset = variable not in os.environ
+    os.environ.setdefault(variable, value)
+    try:
+        yield
+    finally:
+        if was_unset:
+            os.environ.pop(variable, None)
 
 
 def _activities_in_use() -> set[ProfilerActivity]:
