@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from stepscope.analysis.device.blind_spots import blind_spot_warnings, without_slowed_steps
+from stepscope.analysis.device.devices import device_rows
 from stepscope.analysis.flops.rates import utilisation_rows
 from stepscope.analysis.time.bound import bound_of
 from stepscope.analysis.time.layers import layer_rows
@@ -38,7 +39,9 @@ def test_replays_of_a_graph_are_said_to_be_one_unit(tmp_path):
     loop = Loop(lambda loop: loop.kernel(100))
     for event in loop.trace.events:
         event["name"] = event["name"].replace("cudaLaunchKernel", "cudaGraphLaunch")
-    assert "100% of the GPU's work is replayed" in blind_spot_warnings(loop.recording(tmp_path))[0]
+    recording = loop.recording(tmp_path)
+    assert "100% of the GPU's work is replayed" in blind_spot_warnings(recording)[0]
+    assert [(row.launch_delay_us, row.queue_depth) for row in device_rows(recording)] == [(None, None)]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepscope as api
+from stepscope.analysis.distributed.hangs import Position, hang_rows
 from stepscope.read.plain_pickle import plain_data
 from support.commands import STEPSCOPE, stepscope
 
@@ -160,3 +161,22 @@ def test_plain_data_is_read_and_a_cut_is_refused(value, data):
     assert plain_data(content) == [value, value]
     with pytest.raises(ValueError):
         plain_data(content[: data.draw(st.integers(0, len(content) - 1))])
+
+
+def test_a_healthy_job_that_is_stopped_has_no_hang():
+    seen = {
+        "seen_ns": 0,
+        "stage": "train",
+        "step": 9,
+        "phase": "backward",
+        "stack": [],
+        "still_us": 1e4,
+        "usual_us": 1e5,
+    }
+    ranks = {
+        0: Position("signal", seen | {"error": None}, None),
+        1: Position("exception", seen | {"error": "peer"}, None),
+    }
+    assert hang_rows(ranks) == []
+    ranks[0] = ranks[0]._replace(status="finished")
+    assert [(row.state, row.is_cause) for row in hang_rows(ranks)] == [("ended", True), ("waiting", False)]

@@ -115,6 +115,11 @@ def convolving():
     train(model, (torch.randn(2, 3, 16, 16) for _ in itertools.count()))
 
 
+def stacked():
+    model = nn.Sequential(nn.Linear(8, 8, bias=False))  # the stack
+    train(model, (torch.ones(4, 8) for _ in itertools.count()))
+
+
 def distributed(ms):
     torch.distributed.init_process_group("gloo")
     train(nn.parallel.DistributedDataParallel(Net(ms)), (torch.ones(4, 8) for _ in itertools.count()))

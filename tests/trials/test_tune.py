@@ -76,13 +76,15 @@ def test_other_random_numbers_in_the_model_are_no_other_result():
     assert changed.profile.survey["threads"] == changes["threads"]["threads"]
 
 
-def test_compile_compiles_the_model_and_names_its_line():
-    original = heard(["loading", 0, 0])
+@pytest.mark.parametrize(("words", "mark"), [(["loading", 0, 0], "the model"), (["stacked"], "the stack")])
+def test_compile_compiles_the_model_and_names_its_line(words, mark):
+    original = heard(words)
     plan = TRIALS["compile"].plan(original.profile)
-    assert plan.edits[0].site == f"{PROGRAMS}:{line('the model')} in loading"
-    compiled = heard(["loading", 0, 0], compile=plan.options)
+    assert plan.edits[0].site == f"{PROGRAMS}:{line(mark)} in {words[0]}"
+    compiled = heard(words, compile=plan.options)
     assert compiled.setup_us > original.setup_us + 500_000
     assert compiled.conduct["batches"] == original.conduct["batches"]
+    assert compiled.profile.survey["models"][0]["is_compiled"]
     with pytest.raises(NotWorthTrying):
         TRIALS["compile"].plan(compiled.profile)
 

@@ -43,6 +43,7 @@ class Model(TypedDict):
     call_site: str | None
     device: str
     dtype: str
+    is_torchs: bool  # Its `forward` is.
     has_convolutions: bool
     is_compiled: bool
     is_autocast: bool

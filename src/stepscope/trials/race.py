@@ -9,7 +9,7 @@ import numpy as np
 from stepscope.comparison.interval import Interval
 from stepscope.comparison.paired import paired_interval
 from stepscope.tables.steps import Floats
-from stepscope.trials.entrant import Crashed, OutOfTime
+from stepscope.trials.entrant import Crashed, Ended, OutOfTime
 from stepscope.trials.heat import Heat, NoRoom, Track
 
 _FEWEST_HEATS = 3
@@ -38,7 +38,7 @@ class Race:
             began = time.monotonic()
             try:
                 self.heats.append(self._next_heat())
-            except OutOfTime:
+            except (Ended, OutOfTime):
                 if not self.heats:
                     raise
                 return

@@ -13,7 +13,7 @@ from stepscope.format.notes import Frame
 from stepscope.trials.auditions import Audition, audition
 from stepscope.trials.changes import TRIALS
 from stepscope.trials.changes.trial import SMALLEST_GAIN, NotWorthTrying, Plan
-from stepscope.trials.entrant import Dropout, Program
+from stepscope.trials.entrant import Dropout, OutOfTime, Program
 from stepscope.trials.explanation import apart, mean_phases_us
 from stepscope.trials.heat import Track
 from stepscope.trials.numerics import judged
@@ -22,6 +22,7 @@ from stepscope.trials.shield.shield import Shield
 
 _HANG_FACTOR, _SHORTEST_HANG_S = 5, 30  # Against the original's first steps.
 _SLOW_SHARES = 3  # Of the time, for a trial that is slow to start.
+_NO_TIME = "Too little time was left. Raise --seconds, or choose it with --only."
 _NOT_REACHED = "Tuning ended before this was timed."
 
 
@@ -78,7 +79,7 @@ class Tuner:
         row.code = "\n".join(map(_as_text, self._edits(names)))
         usual_s = self._reseeded.took_s
         if self._deadline - now < 3 * usual_s:
-            row.reason = "No time was left for it. Raise --seconds, or choose it with --only."
+            row.reason = _NO_TIME
             return
         # Its audition and one pair may overrun its share, as a trial that is cut short tells nothing.
         until = min(now + max(share * (self._deadline - now), 5 * usual_s), self._deadline)
@@ -102,7 +103,11 @@ class Tuner:
             is_clear = partial(settles_a_gain, limit=SMALLEST_GAIN)
             race.run(is_clear if reason is None else lambda _: True, partial(self._note, row, reason))
         except Dropout as dropout:
+            if isinstance(dropout, OutOfTime) and (row.peak_bytes is not None or time.monotonic() > self._deadline):
+                row.reason = _NO_TIME
+                return
             row.verdict, row.reason = "failed", dropout.sentence
+            row.reason += " It hangs, or is far slower." * isinstance(dropout, OutOfTime)
             row.change = row.change_low = row.change_high = row.payback_steps = None
 
     def _note(self, row: TrialRow, reason: str | None, race: Race) -> None:

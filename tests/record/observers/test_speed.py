@@ -47,7 +47,7 @@ LOGGERS = {
         (module := Module()).model = model
         logger = lightning.pytorch.loggers.CSVLogger(".")
         trainer = lightning.Trainer(logger=logger, max_steps=40, log_every_n_steps=10, enable_progress_bar=False)
-        trainer.fit(module, [{"input_ids": batch}] * 40)
+        trainer.fit(module, torch.utils.data.DataLoader([{"input_ids": batch}] * 40, batch_size=None))
         last = list(csv.DictReader(open(f"{logger.log_dir}/metrics.csv")))[-1]
     """,
     "transformers": """

@@ -101,12 +101,17 @@ def _add_idle(sums: _Sums, window: Window, rows: Times, busy: Intervals, doing: 
 
 def _add_launches(sums: _Sums, window: Window, rows: Times) -> None:
     trace = window.trace
-    rows = rows[window.launch[rows] != NONE]
+    rows = _launched_singly(window, rows)
     calls = window.launch[rows]
     sums.delays.append(np.maximum(trace.start[rows] - trace.end[calls], 0)[trace.kind[rows] == Kind.KERNEL])
     launched = np.sort(trace.start[calls], kind="stable")
     waiting = np.searchsorted(launched, launched) - np.searchsorted(trace.start[rows], launched, side="right")
     sums.depths.append(np.maximum(waiting, 0))
+
+
+def _launched_singly(window: Window, rows: Times) -> Times:
+    """A graph's kernels share one launch, so the time since that is their own work and no queue."""
+    return rows[(window.launch[rows] != NONE) & ~window.has(Role.GRAPH_LAUNCH, rows=window.launch[rows])]
 
 
 def _row(recording: Recording, device: int, sums: _Sums) -> DeviceRow:

@@ -36,10 +36,12 @@ def hang_rows(ranks: dict[int, Position]) -> list[HangRow]:
     """Empty unless a rank is stuck in a collective, or was left in one by another."""
     stops = {rank: _stop_of(position, ranks) for rank, position in ranks.items()}
     waiting = [ranks[rank] for rank, stop in stops.items() if stop.state == WAITING]
-    is_broken = any(stop.state in (DIED, FAILED) for stop in stops.values())
-    if not any(is_broken or _is_stuck(position) for position in waiting):
-        return []
     mismatch = next(_mismatches(ranks), {})
+    # A collective also fails when a healthy job is stopped, and its ranks end one by one.
+    is_broken = bool(mismatch) or any(stop.state in (DIED, FAILED) for stop in stops.values())
+    is_deserted = any(stop.state == ENDED for stop in stops.values())
+    if not any(is_broken or _is_stuck(each) or (is_deserted and each.seen and each.seen["error"]) for each in waiting):
+        return []
     causes = _odd_ones(mismatch)
     stops |= {rank: _Stop(MISMATCHED if rank in causes or not causes else WAITING, mismatch[rank]) for rank in mismatch}
     if not mismatch:
@@ -69,7 +71,7 @@ def _stop_of(position: Position, ranks: dict[int, Position]) -> _Stop:
 
 def _is_stuck(position: Position) -> bool:
     seen = position.seen
-    return seen is None or seen["error"] == "peer" or seen["still_us"] >= hang_us(seen["usual_us"])
+    return seen is None or seen["still_us"] >= hang_us(seen["usual_us"])
 
 
 def _was_outlived(seen: Whereabouts, ranks: dict[int, Position]) -> bool:

@@ -19,9 +19,9 @@ class TokenCounter:
     def __init__(self, model: nn.Module, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.facts: Tokens | None = None
         self._place: str | int = _NAME
-        if self.count(args, keywords) is None and _reads_sequences(model):
+        if self.count(args, keywords) is None:
             self._place = _FIRST
-        if self.count(args, keywords) is not None:
+        if self.count(args, keywords) is not None and (self._place == _NAME or _reads_sequences(model)):
             what = _NAME if self._place == _NAME else "the first argument"
             counted = f"{what} of {type_name(unwrapped(model))}, with any padding"
             products = list(_products(model)) if _each_token_meets_each_weight(model) else []

@@ -75,6 +75,7 @@ class Surveyor:
             call_site=users_site(),
             device=weight.device.type,
             dtype=str(weight.dtype).removeprefix("torch."),
+            is_torchs=type(inner).forward.__module__.startswith("torch."),
             has_convolutions=any(isinstance(each, nn.Conv2d | nn.ConvTranspose2d) for each in module.modules()),
             is_compiled=any(map(is_compiled, module.modules())),
             # accelerate puts autocast inside `forward`.
