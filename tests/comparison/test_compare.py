@@ -1,7 +1,9 @@
 import pytest
 
+from stepscope.comparison.changes import line_changes
 from stepscope.comparison.compare import Run, difference
 from stepscope.tables.catalog import Tables
+from stepscope.tables.lines import LineRow, SourceRow
 from stepscope.tables.ranks import RankRow
 from stepscope.tables.time import LayerRow, StageRow
 from support.evidence import clock
@@ -70,3 +72,13 @@ def test_a_block_that_was_added_is_one_change():
     new = base | {"": 200, "1": 100, "1.a": 60, "1.b": 40}
     rows = difference([run(1000, layers=base.items())], [run(1000, layers=new.items())]).layers
     assert [(row.name, row.own_change_us) for row in rows if row.own_change_us] == [("1", 200)]
+
+
+def test_a_line_in_a_copy_of_its_file_is_the_same_line():
+    def side(file, us):
+        line = LineRow(0, "main", "steps", "train", "optimizer", file, 9, "<module>", None, 10 * us, None, None)
+        stage = StageRow(0, "train", 10, *[0] * 16)
+        return [Tables(stages=[stage], lines=[line], source=[SourceRow(file, 9, "optimizer.step()")])]
+
+    (row,) = line_changes([side("/a/train.py", 40), side("/a/faster.py", 4)], "train")
+    assert (row.file, row.base_us, row.new_us) == ("/a/faster.py", 40, 4)

@@ -37,7 +37,7 @@ def test_an_interrupt_gives_what_is_known_and_a_wrong_gain_is_not_best(tmp_path)
     words = [STEPSCOPE, "tune", *FLAGS, PROGRAMS, "unsharded"]
     with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tuning:
         next(text for text in tuning.stderr if "so far" in text)
-        tuning.send_signal(signal.SIGINT)
+        tuning.send_signal(signal.SIGTERM)  # As Ctrl-C, which a job in the background ignores.
         text = " ".join(tuning.stdout.read().split())
     assert tuning.returncode == 130
     assert text.startswith("No gain was shown in 1 trial.")

@@ -28,6 +28,7 @@ class Comparison:
         self.change_high = found.change_high
         self.limit = found.limit
         self.per_sample = found.per_sample
+        self.race = None
         self.base = asdict(found.base)
         self.new = asdict(found.new)
         self.warnings = list(found.warnings)

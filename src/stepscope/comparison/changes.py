@@ -37,8 +37,9 @@ def part_changes(sides: Sides) -> list[ChangeRow]:
 
 
 def line_changes(sides: Sides, stage: str | None) -> list[LineChangeRow]:
-    """An edit moves lines, so a line is known by its function and its text. Its file may be in another folder."""
+    """An edit moves lines, so a line is known by its function and its text. Its file may be moved, or a copy."""
     known: dict[Key, LineRow] = {}
+    before, after = ({PurePath(row.file).name for run in side for row in run.lines if row.file} for side in sides)
 
     def costs(tables: Tables) -> Iterable[tuple[int, Key, float | None]]:
         source = {(row.file, row.line): row.text.strip() for row in tables.source}
@@ -46,7 +47,8 @@ def line_changes(sides: Sides, stage: str | None) -> list[LineChangeRow]:
         for row in tables.lines:
             if (row.process, row.stage) == (MAIN, stage) and row.file and row.line and row.rank in steps:
                 text = source.get((row.file, row.line)) or f"{row.function}, line {row.line}"
-                known[key := (text, f"{PurePath(row.file).name} {row.function} {row.phase}")] = row
+                file = name if (name := PurePath(row.file).name) in before and name in after else ""
+                known[key := (text, f"{file} {row.function} {row.phase}")] = row
                 yield row.rank, key, max(row.total_us, row.device_us or 0) / steps[row.rank]
 
     changes = ((row, known[key]) for key, row in _changes(sides, stage, costs).items())

@@ -14,7 +14,7 @@ import psutil
 
 from stepscope import machine
 from stepscope.comparison.compare import FEWEST_STEPS
-from stepscope.format.step_log import DATA
+from stepscope.format.step_log import DATA, OTHER
 from stepscope.record.settings import Settings
 from stepscope.trials.entrant import Crashed, Dropout, Ended, Entrant, OutOfTime, Program
 from stepscope.trials.messages import Lap, Order
@@ -144,11 +144,18 @@ def _turn_lengths(entrants: Sequence[Entrant], seed: int) -> Iterator[tuple[int,
     comes every few steps might never be timed.
     """
     workers, lengths = [max(each.workers, 1) for each in entrants], random.Random(seed)
-    lead = 1 + max(each.workers for each in entrants)
+    lead = max(map(_lead, entrants))
     group = min(math.lcm(*workers), 4 * max(workers))
     fewest = math.ceil(_SHORTEST_TURN_US / (group * min(map(_step_us, entrants))))
     while True:
         yield lead, group * lengths.randint(fewest, 2 * fewest + 1)
+
+
+def _lead(entrant: Entrant) -> int:
+    """A loop with no DataLoader may wait for a thread, at the end of its step. That thread has a batch in hand too."""
+    data_us, other_us = (sum(lap["phases_us"][phase] for lap in entrant.laps[2:]) for phase in (DATA, OTHER))
+    waits_unseen = not data_us and other_us > _WAITING * sum(sum(lap["phases_us"]) for lap in entrant.laps[2:])
+    return 1 + entrant.workers + waits_unseen
 
 
 def _step_us(entrant: Entrant) -> float:

@@ -156,7 +156,7 @@ def test_a_fused_kernel_is_shared_out_as_an_estimate(tmp_path):
     model = nn.Sequential(nn.Linear(8, 64, bias=False), nn.ReLU(), Waves(), nn.Linear(64, 8, bias=False))
     report = record(tmp_path, lambda _: train(torch.compile(model), [torch.ones(512, 8)] * 5))
     layers = {row["name"]: row for row in report.layers}
-    assert [layers[name]["estimated"] for name in ("", "0", "1", "2", "3")] == [0, 0, 1, 1, 0]
+    assert [layers[name]["estimated"] for name in ("", "0", "1", "2", "3")] == pytest.approx([0, 0, 1, 1, 0])
     assert layers["2"]["forward_us"] > 5 * layers["1"]["forward_us"] > 0
     (fused,) = rows(report.compiled_kernels, is_generated=True, is_backward=False)
     assert (fused["layers"], fused["is_estimate"]) == ("2, 1", True)

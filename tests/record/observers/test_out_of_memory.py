@@ -62,7 +62,7 @@ def test_the_layer_and_the_holders_are_named_and_the_error_goes_on_unchanged(tmp
     if can_see_saved_tensors:
         assert (held["0"]["activation_bytes"], held[""]["activation_bytes"]) == (320_000, 40_320_000)
     assert "Out of memory in train step 3, in forward, in layer 2" in capfd.readouterr().err
-    assert "Out of memory in train step 3, in forward, in 2." in repr(report)
+    assert "Out of memory in train step 3, in forward, in layer 2 of Sequential." in repr(report)
 
 
 @pytest.mark.skipif(not can_see_saved_tensors, reason="this torch does not show what a node keeps")

@@ -60,6 +60,10 @@ class Facts:
         is_counted = self.of(stage).setdefault("tokens", counter.facts) is counter.facts
         return (counter.count(args, keywords) or 0) if is_counted else 0
 
+    def most_workers(self) -> int:
+        made = (reference() for reference, _ in self._made.copy().values())
+        return max((each.num_workers for each in made if isinstance(each, DataLoader)), default=0)
+
     def holders(self) -> dict[int, int]:
         """By the id of a parameter, that of its optimizer, whether or not that has been at work yet."""
         made = (reference() for reference, _ in self._made.copy().values())

@@ -20,6 +20,9 @@ _SMALLEST_CHANGE = 0.01  # Of the step.
 def render_difference(found: Difference) -> RenderableType:
     smallest_us = _SMALLEST_CHANGE * (found.base.step_us or 0)
     layers = [row for row in found.layers if abs(row.own_change_us) > smallest_us]
+    passes_us = sum(abs(row.change_us) for row in found.phases if row.name in ("forward", "backward"))
+    if found.race and passes_us < found.limit * (found.base.step_us or 0):
+        layers = []  # The timed passes did not change, so a window shows only its own noise.
     others = [f"{row.stage}: {row.verdict}{_interval(row)}" for row in found.stages[1:]]
     return Paragraphs(
         [

@@ -61,7 +61,7 @@ def out_of_memory(view: View) -> RenderableType | None:
         view.has_many_ranks and f"on {named_ranks({each.rank for each in rows})}",
         row.stage and f"in {row.stage} step {row.step}",
         row.phase and f"in {row.phase}",
-        row.model and f"in {layer_label(row.model, row.layer)}",
+        row.model and (f"in layer {row.layer} of {row.model}" if row.layer else f"in {row.model}"),
     ]
     times = sum(each.rank == row.rank for each in rows)
     title = f"Out of memory {', '.join(map(str, filter(None, where)))}".strip() + f" ({counted(times, 'time')})" * (

@@ -80,6 +80,8 @@ class Gate:
 
     def _arrival(self, recording: Recording) -> Arrival:
         loaders = [mark.who for step in self._steps for mark in step.marks if isinstance(mark.who, LoaderIterator)]
+        if not loaders:  # Another thread may be fetching.
+            self._workers = recording.facts.most_workers()
         for loader in loaders:
             self._workers = max(self._workers, (loader.facts or {}).get("workers", 0))
             self._backlog = max(self._backlog, loader.queue_depth)
