@@ -2,7 +2,7 @@
 
 Usage: python racing.py [RACES]
 
-After every second race, hyperfine gets as long for the same two commands, cut to 150 steps. Its gate fails where
+After every fourth race, hyperfine gets as long for the same two commands, cut to 150 steps. Its gate fails where
 the mean is over 5% longer and the two means differ by more than twice the standard error.
 """
 
@@ -29,11 +29,11 @@ def train(layers, steps):
     torch.set_num_threads(1)
     model = nn.Sequential(*(nn.Sequential(nn.Linear(256, 256), nn.LayerNorm(256)) for _ in range(layers)))
     for _ in range(steps):
-        model.zero_grad()
+        model.zero_grad(set_to_none=False)  # Else malloc gives memory back at some sizes and not at others.
         model(torch.ones(64, 256)).square().mean().backward()
         with torch.no_grad():
             for weight in model.parameters():
-                weight -= 1e-4 * weight.grad
+                weight.add_(weight.grad, alpha=-1e-4)
 
 
 def commands(layers, steps):
@@ -65,7 +65,7 @@ def main(races):
             began = time.monotonic()
             results["race", layers].append((*race(layers), race_s := time.monotonic() - began))
             print("race", layers, results["race", layers][-1], file=sys.stderr, flush=True)
-            if number % 2 == 0:
+            if number % 4 == 0:
                 outcome = hyperfine(layers, max(round(race_s / run_s / 2), 2))
                 results["hyperfine", layers].append((*outcome, time.monotonic() - began - race_s))
                 print("hyperfine", layers, results["hyperfine", layers][-1], file=sys.stderr, flush=True)

@@ -30,7 +30,7 @@ def settles(interval: Interval, limit: float) -> bool:
     """Whether it is known on which side of the limit the change lies, both ways, and well enough how large it is."""
     low, high = _stricter(interval)
     is_known = not (low < limit < high or low < -limit < high)
-    return _margin(interval) <= (max(_EXACT_ENOUGH, abs(interval.change) / 10) if is_known else _AS_EXACT_AS_IT_GETS)
+    return _margin(interval) <= (max(_EXACT_ENOUGH, abs(interval.change) / 5) if is_known else _AS_EXACT_AS_IT_GETS)
 
 
 def settles_a_gain(interval: Interval, limit: float) -> bool:
