@@ -37,6 +37,8 @@ def test_waiting_for_a_late_rank_is_communication_beside_the_layer(tmp_path, wor
 def test_a_step_is_a_whole_schedule_and_each_stage_has_its_bubble(tmp_path, kind):
     from torch.distributed.pipelining import ScheduleGPipe
 
+    if kind == "Schedule1F1B" and torch.__version__ < "2.13":
+        pytest.skip("it deadlocks on gloo in torch 2.7, without stepscope too")
     report = recorded(tmp_path, "pipeline", kind, 4)
     for rank in range(4):
         train, *evaluation = rows(report.stages, rank=rank)
@@ -51,5 +53,5 @@ def test_a_step_is_a_whole_schedule_and_each_stage_has_its_bubble(tmp_path, kind
 
 
 def test_a_longer_stage_is_named(tmp_path):
-    report = recorded(tmp_path, "pipeline", "ScheduleGPipe", 2, 1)
+    report = recorded(tmp_path, "pipeline", "ScheduleGPipe", 4, 1)
     assert [row["rank"] for row in rows(report.findings, id="uneven-stages", stage="train")] == [1]

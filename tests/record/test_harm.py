@@ -26,10 +26,12 @@ from stepscope.record.output.step_log import StepLog
 from stepscope.record.patches import torch_private
 from stepscope.record.recorder import current
 from stepscope.record.steps.detector import StepDetector
-from stepscope.record.tracing.backends.kineto import KinetoBackend
+from stepscope.record.tracing.backends import backend_named
 from support.commands import stepscope as command
 from support.planted import loader, mlp, traced
 from support.training import about, counts, learn, record, script, sgd, train
+
+Tracer = backend_named("kineto")  # Or what this build has in its place.
 
 
 def trained(around):
@@ -123,8 +125,8 @@ def test_an_error_in_a_window_keeps_its_whole_steps(tmp_path, error, ending):
 
 
 def test_ctrl_c_waits_until_the_window_is_written(tmp_path, monkeypatch):
-    export = KinetoBackend.export
-    monkeypatch.setattr(KinetoBackend, "export", lambda *args: (signal.raise_signal(signal.SIGINT), export(*args)))
+    export = Tracer.export
+    monkeypatch.setattr(Tracer, "export", lambda *args: (signal.raise_signal(signal.SIGINT), export(*args)))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt), stepscope.profile(tmp_path, skip=2, steps=2) as prof:
@@ -150,7 +152,7 @@ def test_a_full_disk_costs_one_warning(tmp_path, capsys, monkeypatch, plain, pla
     if place == "log":
         monkeypatch.setattr(StepLog, "append", fill)
     else:
-        monkeypatch.setattr(KinetoBackend, "export", lambda _, path: path.write_text('{"traceEvents": [{"ph": "X'))
+        monkeypatch.setattr(Tracer, "export", lambda _, path: path.write_text('{"traceEvents": [{"ph": "X'))
     assert trained(under_profile(tmp_path)) == plain
     (warning,) = warnings_in(capsys)
     assert "No space left" in warning
@@ -164,7 +166,7 @@ def test_a_full_disk_costs_one_warning(tmp_path, capsys, monkeypatch, plain, pla
         (LayerLabels, "__init__"),
         (LayerLabels, "meet"),
         (LayerLabels, "call_ends"),
-        (KinetoBackend, "export"),
+        (Tracer, "export"),
         (StepLog, "encode"),
     ],
 )
@@ -216,7 +218,7 @@ def test_classes_and_parameters_stay_as_they_are_so_a_model_scripts_traces_and_p
     assert all(parameter._post_accumulate_grad_hooks is None for parameter in model.parameters())
 
 
-@pytest.mark.parametrize(("owner", "method"), [(KinetoBackend, "export"), (StepDetector, "updated")])
+@pytest.mark.parametrize(("owner", "method"), [(Tracer, "export"), (StepDetector, "updated")])
 def test_an_error_from_a_signal_handler_is_the_programs_own(tmp_path, capsys, monkeypatch, owner, method):
     def give_up(*_):
         raise TimeoutError

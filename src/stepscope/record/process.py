@@ -5,6 +5,7 @@ import functools
 import multiprocessing.util
 import os
 import sys
+from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import Generic, Protocol, TypeVar
 
@@ -34,6 +35,7 @@ class Process(Generic[_Member]):
         self.termination = Termination(functools.partial(self._close_all, "signal"))
         self._left_by_parent: list[object] = []  # To free them would end spans of the parent's tracer.
         self._is_watching = False
+        self._error: BaseException | None = None
 
     def close_at_exit(self, member: _Member) -> None:
         if not self._is_watching:
@@ -62,9 +64,25 @@ class Process(Generic[_Member]):
     def _close_with_process(self) -> None:
         if multiprocessing.parent_process() is not None or "--multiprocessing-fork" in sys.orig_argv:
             multiprocessing.util.Finalize(None, self._close_all, exitpriority=100)
+            self._note_error_of_run()
+
+    def _note_error_of_run(self) -> None:
+        """`multiprocessing` prints the error that ends its process, and keeps it nowhere."""
+        run = BaseProcess.run
+
+        @functools.wraps(run)
+        def noting(process: BaseProcess) -> None:
+            try:
+                run(process)
+            except BaseException as error:
+                # `mp.spawn` turns an error into an exit.
+                self._error = (error.__context__ or error) if isinstance(error, SystemExit) and error.code else error
+                raise
+
+        BaseProcess.run = noting  # type: ignore[method-assign, assignment]
 
     def _close_all(self, ending: Ending | None = None) -> None:
-        error = None if ending else _last_error()
+        error = self._error or (getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None)
         for member in reversed(self.unclosed.copy()):
             member.end_now(ending or ending_for(error), error if member is self.attached else None)
 
@@ -73,14 +91,6 @@ class Process(Generic[_Member]):
         self.unclosed = [member for member in self.unclosed if member is self.attached]
         if self.attached is not None:
             self._left_by_parent.append(self.attached.start_afresh_in_child())
-
-
-def _last_error() -> BaseException | None:
-    """That ends this process. One of `multiprocessing` is still handling it, and `mp.spawn` has made it an exit."""
-    if hasattr(sys, "ps1"):
-        return None
-    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
-    return (error.__context__ or error) if isinstance(error, SystemExit) and error.code else error
 
 
 def ending_for(error: BaseException | None) -> Ending:

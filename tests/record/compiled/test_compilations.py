@@ -130,7 +130,8 @@ def test_the_failing_guard_chooses_the_remedy(tmp_path, argument, remedy):
     assert not any(b"hunter" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert remedy in found["recompile-limit"]["fix"]
     assert "compiled 10 times" in found["recompile-limit"]["evidence"]
-    assert "Since step 10 " in found["recompile-limit"]["evidence"]
+    if torch.__version__ >= "2.4":  # Before, the attempt past the limit is in no step that we know.
+        assert "Since step 10 " in found["recompile-limit"]["evidence"]
     assert found["recompile-limit"]["line"] == line_of(forward, "@torch.compile")
 
 

@@ -8,6 +8,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import stepscope
+from stepscope.record.patches.torch_private import can_see_saved_tensors
+
+pytestmark = pytest.mark.skipif(not can_see_saved_tensors, reason="this torch does not show what a node keeps")
 
 BATCH, WIDTH, HIDDEN = 512, 32, 128
 NARROW, WIDE = 4 * BATCH * WIDTH, 4 * BATCH * HIDDEN

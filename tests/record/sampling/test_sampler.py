@@ -121,7 +121,7 @@ def test_damaged_samples_are_named_and_the_steps_stay(job, tmp_path, damage):
     file.write_text(damage(file.read_text()))
     report = stepscope.load(tmp_path / "run")
     assert (len(report.steps), len(report.lines)) == (120, 0)
-    assert ["samples.json" in warning for warning in report.warnings] == [True]
+    assert ["samples.json" in warning for warning in report.warnings if "no Kineto" not in warning] == [True]
     assert [row["total_us"] is None for row in report.job] == [True, False, True, True, True]
 
 
@@ -201,7 +201,9 @@ def test_a_debugger_keeps_its_hook_and_backward_stays_on_its_call(tmp_path):
     finally:
         sys.settrace(before)
     assert len(report.layers) > 0
-    assert {row["function"] for row in rows(report.lines, phase="backward")} <= {"learn", "backward", None}
+    # pytest's workers are run by `python -c`, so code that an import generates counts as theirs.
+    own = [row for row in rows(report.lines, phase="backward") if row["file"] != "<string>"]
+    assert {row["function"] for row in own} <= {"learn", "backward", None}
 
 
 def test_following_lines_changes_and_keeps_no_variable(tmp_path):

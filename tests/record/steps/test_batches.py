@@ -17,7 +17,8 @@ def facts_of(*epochs):
 
 def padded(pad, side="right", shape=()):
     rows = [torch.arange(2, 2 + length) if not shape else torch.ones(length, *shape) for length in (4, 8, 12, 64)]
-    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=pad, padding_side=side)[:3].contiguous()
+    batch = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=pad)[:3]
+    return batch.flip(1) if side == "left" else batch.contiguous()
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,8 @@ def test_debugging_modes_and_optimizers(tmp_path):
     facts = about(tmp_path)["stage_facts"]
     assert (facts["train"]["anomaly_detection"], facts["eval"]["anomaly_detection"]) == (True, False)
     assert facts["eval"]["records_gradients"]
-    described = {"type": "Adam", "tensors": 4, "elements": 144, "foreach": False, "fused": None, "can_fuse": True}
+    described = {"type": "Adam", "tensors": 4, "elements": 144, "foreach": False, "fused": None}
+    described["can_fuse"] = torch.__version__ >= "2.4"
     assert facts["train"]["optimizers"] == [described | {"can_foreach": True, "is_torchs": True, "site": None}]
 
 
