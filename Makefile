@@ -3,8 +3,10 @@ TORCH ?= torch==2.13.0
 GPU_PYTHON ?= 3.12
 GPU_ARCH ?= x86_64
 BIN := .venv/bin
+UPLOT := node_modules/uplot
+VENDOR := src/stepscope/render/page/front/vendor
 
-.PHONY: demo test lint versions gpu-wheels
+.PHONY: demo test lint vendor versions gpu-wheels
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo
@@ -15,11 +17,19 @@ test: lint
 versions:
 	benchmarks/versions.sh
 
-lint: .venv/.dev
+lint: .venv/.dev node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	node_modules/.bin/biome ci --error-on-warnings
+	$(BIN)/python scripts/sheet_types.py > node_modules/.sheets.d.ts
+	node_modules/.bin/tsc
+
+# The page carries its chart library, at the version in package.json.
+vendor: node_modules/.installed
+	{ sed 's|^|// |' $(UPLOT)/LICENSE; echo; cat $(UPLOT)/dist/uPlot.iife.min.js; echo 'export default uPlot;'; } > $(VENDOR)/uplot.js
+	cp $(UPLOT)/dist/uPlot.min.css $(VENDOR)/uplot.css
 
 # What benchmarks/on_gpu.py needs on a machine with no registry. pip reads markers for its own Python, so what pytest
 # needs on 3.10 is named. That machine keeps its own numpy and setuptools, and scalars need no server and no images.
@@ -41,3 +51,7 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q "$(TORCH)" -e ".[dev]"
 	touch $@ .venv/.demo
+
+node_modules/.installed: package.json
+	npm install --silent --no-audit --no-fund
+	touch $@

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import groupby
+from pathlib import Path
 
 NOT_MEASURED = "-"
 _LISTED_RUNS = 6
@@ -32,9 +33,17 @@ def percent(fraction: float | None) -> str:
     return NOT_MEASURED if fraction is None else f"{fraction:.0%}"
 
 
-def counted(count: float, noun: str, plural: str | None = None) -> str:
+def flops(count: float | None) -> str:
+    return size(count).replace("B", "FLOP")
+
+
+def how_many(count: float) -> str:
     """A mean or a share of a thing keeps its fraction while that matters, as in "0.5 cores"."""
-    number = f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
+    return f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
+
+
+def counted(count: float, noun: str, plural: str | None = None) -> str:
+    number = how_many(count)
     return f"{number} {noun if number == '1' else plural or noun + 's'}"
 
 
@@ -49,6 +58,11 @@ def listed_ranks(ordered: Iterable[int], most_runs: int | None = None) -> str:
     listed = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:most_runs])
     more = sum(map(len, runs[most_runs or len(runs) :]))
     return listed + f" and {more:,} more" * bool(more)
+
+
+def near(path: Path) -> Path:
+    """From the working folder, where it lies under that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def printable(name: str) -> str:

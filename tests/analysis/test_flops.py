@@ -139,7 +139,7 @@ def test_a_cuda_graph_hides_its_arithmetic(tmp_path):
 
 @pytest.mark.parametrize("shapes", [None, "x", [], [[], []], [[2, "a"], [3, 4]], [[[2], [2]], [3]], [[2, 3], [-1, 4]]])
 def test_odd_shapes_have_no_cost(shapes):
-    assert cost_of(roles_of("aten::mm"), {"Input Dims": shapes}) is None
+    assert cost_of(roles_of("aten::mm"), {"Input Dims": shapes}, {}, 0) is None
 
 
 @pytest.mark.parametrize("name", ["NVIDIA RTX A1000", "NVIDIA A100-SXM4-40GB MIG 1g.5gb", "NVIDIA H200 NVL", None])

@@ -47,9 +47,9 @@ class Comparison:
         return as_text(render_difference(self._difference))
 
     def _repr_html_(self) -> str:
-        from stepscope.render.page.html import diff_page, notebook_frame
+        from stepscope.render.page.html import diff_page, notebook_cell
 
-        return notebook_frame(diff_page(self._difference))
+        return notebook_cell(diff_page(self._difference), repr(self))
 
 
 def compare(base: PathLike, new: PathLike, *, runs: int = 1, stage: str | None = None) -> Comparison:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 
@@ -11,6 +11,9 @@ from stepscope.pipeline.job import Job
 from stepscope.render.target import writing
 from stepscope.tables.catalog import Tables
 from stepscope.tables.columns import row_count
+
+if TYPE_CHECKING:
+    from stepscope.render.page.content import ReportContent
 
 SCHEMA = 1
 _SQL_ONLY = ("layer_steps", "layer_work")
@@ -31,10 +34,17 @@ def write_json(job: Job, out: BinaryIO) -> None:
     out.write(b"]}\n")
 
 
-def page_of(job: Job) -> str:
+def content_of(job: Job, rank: int | None = None) -> "ReportContent":
+    from stepscope.render.page.content import ReportContent
+
+    source = job.source
+    return ReportContent(source.label, source.above or source.path, job.tables, job.steps, job.recording, rank)
+
+
+def page_of(job: Job, rank: int | None = None) -> str:
     from stepscope.render.page.html import report_page  # Only a page needs Jinja.
 
-    return report_page(job.source.label, job.tables, job.steps, job.recording)
+    return report_page(content_of(job, rank))
 
 
 def write_file(path: str | Path, text: str, inputs: Iterable[str]) -> None:

@@ -51,9 +51,9 @@ class Report:
         return as_text(render(self._job.tables, self._job.steps, self._job.source.label, Options()))
 
     def _repr_html_(self) -> str:
-        from stepscope.render.page.html import notebook_frame
+        from stepscope.render.page.html import notebook_cell
 
-        return notebook_frame(page_of(self._job))
+        return notebook_cell(page_of(self._job), repr(self))
 
 
 def load(path: PathLike | None = None, *, cluster: str | None = None, peak_flops: float | None = None) -> Report:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from stepscope.pipeline.job import Follower, Job, analyse
 from stepscope.read.locate.search import find
@@ -17,15 +18,17 @@ def open_job(
     cluster: str | None = None,
     peak_flops: float | None = None,
     follower: Follower | None = None,
+    rank: int | None = None,
 ) -> Job:
     source = path if isinstance(path, Source) else find(path)
     if source.notice:
         print(printable(source.notice), file=sys.stderr)
     size = sum(rank.size for rank in source.ranks)
+    read = partial(analyse, source, cluster=cluster, peak_flops=peak_flops, follower=follower, rank=rank)
     if size < _WORTH_A_BAR or not sys.stderr.isatty():
-        return analyse(source, cluster=cluster, peak_flops=peak_flops, follower=follower)
+        return read()
     with _progress_bar(size) as progress:
-        return analyse(source, cluster=cluster, peak_flops=peak_flops, follower=follower, progress=progress)
+        return read(progress=progress)
 
 
 @contextmanager

@@ -65,12 +65,12 @@ def report(
     if peak_flops is not None and not 0 < peak_flops < math.inf:
         raise UsageError(f"--peak-flops must be a positive number, such as 312e12, not {peak_flops}.")
     if as_json or html is not None:
-        if stage is not None or rank is not None or layers or steps or shapes or full or follow or view:
+        if stage is not None or (rank is not None and as_json) or layers or steps or shapes or full or follow or view:
             raise UsageError(
                 "--json and --html hold every stage, rank and row, and take no option that shapes the terminal's "
-                "report. To choose rows, use `stepscope sql`."
+                "report, except that --html opens on a --rank. To choose rows, use `stepscope sql`."
             )
-        _write(open_job(path, cluster, peak_flops), as_json, html)
+        _write(open_job(path, cluster, peak_flops, rank=rank), as_json, html, rank)
         return
 
     # Only this way out needs rich.
@@ -84,16 +84,16 @@ def report(
         return render(job.tables, job.steps, job.source.label, options)
 
     follower = Follower() if follow else None
-    job = open_job(path, cluster, peak_flops, follower)
+    job = open_job(path, cluster, peak_flops, follower, rank)
     if follow:
-        again = partial(analyse, cluster=cluster, peak_flops=peak_flops, follower=follower)
+        again = partial(analyse, cluster=cluster, peak_flops=peak_flops, follower=follower, rank=rank)
         job = _follow(job, lambda: again(_same_run(job, path)), draw)
     console().print(draw(job))
 
 
-def _write(job: Job, as_json: bool, html: str | None) -> None:
+def _write(job: Job, as_json: bool, html: str | None, rank: int | None) -> None:
     if html is not None:
-        write_file(html, page_of(job), job.source.inputs)
+        write_file(html, page_of(job, rank), job.source.inputs)
         print(f"Wrote {printable(html)}", file=sys.stderr)
     if as_json:
         write_json(job, sys.stdout.buffer)

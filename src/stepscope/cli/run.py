@@ -12,7 +12,7 @@ from stepscope.errors import StepscopeError
 from stepscope.format.layout import PAGE_FILE, RANK_PREFIX, STEP_LOG
 from stepscope.launch.program import exit_as, launch
 from stepscope.record.settings import BACKENDS, Settings
-from stepscope.text import printable
+from stepscope.text import near, printable
 
 CONTEXT = PROGRAM_COMES_LAST
 _WINDOWS, _DETAIL = "Which steps to trace", "What a trace holds"
@@ -72,8 +72,8 @@ def _summarise(runs: list[Path], settings: Settings) -> None:
     except StepscopeError as error:
         _say(f"No summary: {error}")
     except Exception as error:
-        _say(f"The run is in {_near(run)}, but its summary failed ({error!r}).")
-    if others := [str(_near(other)) for other in runs if other != run]:
+        _say(f"The run is in {near(run)}, but its summary failed ({error!r}).")
+    if others := [str(near(other)) for other in runs if other != run]:
         _say(f"The program recorded more runs: {', '.join(others)}")
 
 
@@ -83,21 +83,17 @@ def _report(run: Path, settings: Settings) -> None:
     from stepscope.render.terminal.console import console
     from stepscope.render.terminal.report import Options, render
 
-    job = open_job(str(_near(run)), peak_flops=settings.peak_flops)
+    job = open_job(str(near(run)), peak_flops=settings.peak_flops)
     print(file=sys.stderr)
     console(stderr=True).print(render(job.tables, job.steps, job.source.label, Options()))
     page = run / PAGE_FILE
     write_file(page, page_of(job), job.source.inputs)
-    print(f"\nThe full report: {printable(str(_near(page)))}", file=sys.stderr)
+    print(f"\nThe full report: {printable(str(near(page)))}", file=sys.stderr)
     if settings.is_remote:
         from stepscope.record.observers.upload import upload_file
 
         with suppress(Exception):  # The ranks have said why the store fails.
             upload_file(page, f"{settings.out.rstrip('/')}/{run.name}/{PAGE_FILE}")
-
-
-def _near(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _say(text: str) -> None:

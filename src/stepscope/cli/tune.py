@@ -7,7 +7,7 @@ import typer
 
 from stepscope.cli.program import PROGRAM_COMES_LAST, ProgramWords, command_of
 from stepscope.cli.turns import INTERRUPTED, Network, NoShield, Seconds, watching
-from stepscope.cli.verdict import AsJson, Stage, print_json
+from stepscope.cli.verdict import AsJson, Page, Stage, print_json, write_page
 from stepscope.errors import UsageError
 from stepscope.render.terminal.console import console
 from stepscope.render.terminal.tuning import render_tuning
@@ -22,6 +22,7 @@ CONTEXT = PROGRAM_COMES_LAST
 def tune(
     program: ProgramWords = None,
     as_json: AsJson = False,
+    html: Page = None,
     only: Annotated[str | None, typer.Option(metavar="LIST", help=f"Of {', '.join(TRIALS)}.")] = None,
     stage: Stage = None,
     seconds: Seconds = 600,
@@ -34,10 +35,15 @@ def tune(
     with shield(protection) as shielded, watching(seconds, protection) as watch:
         tuner = Tuner(shielded, original, names, time.monotonic() + seconds, watch.tell)
         tuner.run()
+    result = tuner.result()
     if as_json:
-        print_json(tuner.result())
+        print_json(result)
     else:
-        console().print(render_tuning(tuner.result()))
+        console().print(render_tuning(result))
+    if html is not None:
+        from stepscope.render.page.html import tuning_page
+
+        write_page(html, tuning_page(result))
     if watch.was_interrupted:
         raise typer.Exit(INTERRUPTED)
 

@@ -15,6 +15,7 @@ from stepscope.comparison.difference import Difference
 from stepscope.errors import UsageError
 from stepscope.render.terminal.console import console
 from stepscope.render.terminal.difference import render_difference
+from stepscope.text import printable
 
 _REGRESSION = 1
 _UNCLEAR = 3
@@ -50,8 +51,12 @@ def show(found: Difference, as_json: bool, html: Path | None, inputs: Iterable[s
     if html is not None:
         from stepscope.render.page.html import diff_page
 
-        write_file(html, diff_page(found), inputs)
-        print(f"Wrote {html}", file=sys.stderr)
+        write_page(html, diff_page(found), inputs)
+
+
+def write_page(path: Path, page: str, inputs: Iterable[str] = ()) -> None:
+    write_file(path, page, inputs)
+    print(f"Wrote {printable(str(path))}", file=sys.stderr)
 
 
 def exit_by_gate(found: Difference, fail_above: float | None) -> None:

@@ -1,4 +1,4 @@
-"""A finding is data: a cause, where it lies, what it was measured to cost, and a remedy."""
+"""A finding is data: a cause, where it lies, what it was measured to cost, what shows that, and a remedy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stepscope.analysis.intervals import Intervals
 from stepscope.findings.assumptions import Share
+from stepscope.findings.exhibit import Exhibit
 from stepscope.format.notes import Frame
 from stepscope.format.samples import STEPS
 from stepscope.link.window import Layer
@@ -35,6 +36,7 @@ class Finding:
 
     cause: Cause
     remedy: Remedy
+    exhibit: Exhibit
     cost_us: float | None = None
     figures: Mapping[str, object] = field(default_factory=dict)
     avoidable_us: float | None = None  # How much of the cost the step would lose with it, where that is not all.

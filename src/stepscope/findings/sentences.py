@@ -1,5 +1,6 @@
 """A finding as a row of the table. Its sentences are made here, last, and nothing reads them back."""
 
+import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from string import Formatter
@@ -61,6 +62,8 @@ def row_of(finding: Finding, stage: str | None, step_us: float, steps: int) -> F
         run_saving_high_us=_times(high, run_us),
         run_cost_us=_times(finding.cost_us, steps),
         part=finding.part,
+        evidence_in=finding.exhibit.shown.value,
+        evidence_names=json.dumps(finding.exhibit.names),
         trial=finding.remedy.trial,
     )
 

@@ -1,14 +1,17 @@
 """One window as a rule sees it, and what its stretches of time cost a step that is not traced."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepscope.analysis.intervals import Intervals, intersection, length, length_within, subtraction, union
 from stepscope.analysis.lines.samples import total_us
 from stepscope.analysis.lines.traced import ns_by_line
 from stepscope.analysis.replay.replay import Change, saved_us
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import SMALLEST_SAVING
 from stepscope.findings.timeline import Timeline
 from stepscope.format.notes import Frame
@@ -23,6 +26,7 @@ _MOST_OVERHEAD = 0.2
 # A window can hold more or fewer checkpoints and collections than the run does, which says nothing of its operators.
 _MOST_DRIFT = 1.5
 _ENOUGH_SAMPLES = 100
+_MOST_NAMES = 50
 
 
 class Traced:
@@ -113,6 +117,24 @@ class Traced:
         chosen = np.flatnonzero(length_within(within, times, times + 1))
         return [[frames[frame] for frame in samples["stacks"][samples["samples"][index]]] for index in chosen]
 
+    def named(self, shown: Shown, rows: Times | Mask) -> Exhibit:
+        """The names of these spans, the dearest first."""
+        times = np.bincount(self.trace.name[rows], self.trace.duration[rows] + 1)
+        return Exhibit(shown, tuple(self.trace.names[name] for name in _dearest(times)))
+
+    def operators_in(self, stretches: Intervals) -> Exhibit:
+        return self.named(Shown.OPERATORS, self._calls_in(stretches))
+
+    def layers_in(self, stretches: Intervals) -> Exhibit:
+        """Those that work in these stretches, or else the operators."""
+        calls = self._calls_in(stretches)
+        times = np.bincount(self.window.layer[calls] + 1, self.trace.duration[calls] + 1)[1:]
+        names = tuple(self.window.layers[layer].name for layer in _dearest(times))
+        return Exhibit(Shown.LAYERS, names) if names else self.operators_in(stretches)
+
+    def _calls_in(self, stretches: Intervals) -> Times:
+        return self.timeline.calls[length_within(stretches, self.timeline.start, self.timeline.end) > 0]
+
     def commonest_line(self, within: Intervals) -> Frame | None:
         seen = ns_by_line(self.window, within) or Counter(filter(None, map(users_frame, self.stacks(within))))
         line, samples = seen.most_common(1)[0][0] if seen else None, self.stage.samples
@@ -120,6 +142,10 @@ class Traced:
             return line
         under = Counter(path[-1] for stack in self.stacks(within) if (path := samples.path(Stack(stack))))
         return under.most_common(1)[0][0] if under else line
+
+
+def _dearest(times: NDArray[Any]) -> list[int]:
+    return [index for index in np.argsort(-times, kind="stable")[:_MOST_NAMES].tolist() if times[index]]
 
 
 def users_frame(stack: list[Frame]) -> Frame | None:

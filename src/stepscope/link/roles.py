@@ -105,6 +105,9 @@ class Role(Enum):
     ADDED_PRODUCT = _aten("(addmm|baddbmm|addbmm|addmv)_?|_addmm_activation")
     CONVOLUTION = _aten("_?convolution")
     CONVOLUTION_BACKWARD = _aten("convolution_backward")
+    # Before torch 1.11 each library had its own, with an operator inside for each gradient.
+    OLD_CONVOLUTION_BACKWARD = _aten("(cudnn|miopen)_convolution_backward")
+    CONVOLUTION_GRADIENT = _aten("(cudnn|miopen)_convolution_backward_(input|weight)")
     ATTENTION = _aten(_ATTENTION)
     ATTENTION_BACKWARD = _aten(f"{_ATTENTION}_backward")
     RECURRENT_LAYER = _aten("mkldnn_rnn_layer")

@@ -12,7 +12,6 @@ from stepscope.pipeline.decoding import decoded_ahead
 from stepscope.pipeline.executors import executor_for, outcomes
 from stepscope.pipeline.merge import Merger, each_line_once
 from stepscope.pipeline.reduce import (
-    DETAIL_TABLES,
     Progress,
     ReadWindow,
     Request,
@@ -25,7 +24,7 @@ from stepscope.pipeline.reduce import (
 )
 from stepscope.read.locate.search import find
 from stepscope.read.locate.source import RankSource, Source
-from stepscope.tables.catalog import Tables
+from stepscope.tables.catalog import DETAIL_TABLES, Tables
 from stepscope.tables.steps import Steps
 from stepscope.text import named_ranks
 
@@ -88,11 +87,13 @@ def analyse(
     peak_flops: float | None = None,
     progress: Progress | None = None,
     follower: Follower | None = None,
+    rank: int | None = None,
 ) -> Job:
+    """`rank` is one whose details are wanted, however large the job."""
     source = path if isinstance(path, Source) else find(path)
     remembering = follower.read if follower and cluster is None and follower.can_hold(source) else None
     count = len(source.ranks)
-    request = Request(peak_flops, {}, _MOST_STEPS_HELD // count, detailed=count <= _MOST_DETAILED_RANKS)
+    request = Request(peak_flops, {}, _MOST_STEPS_HELD // count, count <= _MOST_DETAILED_RANKS, rank)
     if count == 1 and cluster is None:
         job = _of_one_rank(source, request, progress, remembering or _on_all_cores)
     elif remembering:
@@ -140,10 +141,10 @@ def _of_ranks(
 
 
 def _add_details(tables: Tables, sources: dict[int, RankSource], request: Request, executor: Executor | None) -> None:
-    """For the first rank and the stragglers, which are read once more."""
-    late = {row.rank for row in tables.findings if row.id == "straggler"}
+    """For the first rank and those that findings or the user name, which are read once more."""
+    named = {request.chosen_rank, *(row.rank for row in tables.findings)}
     first = min((row.rank for row in tables.operators), default=min(sources))
-    chosen = [source for rank, source in sources.items() if rank == first or rank in late]
+    chosen = [source for rank, source in sources.items() if rank == first or rank in named]
     results = {rank.rank: outcome for rank, outcome in outcomes(executor, partial(read_and_reduce, request), chosen)}
     for rank in sorted(results):
         if not isinstance(result := results[rank], Exception):
@@ -153,5 +154,5 @@ def _add_details(tables: Tables, sources: dict[int, RankSource], request: Reques
     if any(getattr(tables, name) for name in DETAIL_TABLES):
         tables.warnings.append(
             f"With over {_MOST_DETAILED_RANKS} ranks, the tables {', '.join(DETAIL_TABLES)} "
-            f"hold only {named_ranks(results)}. For another rank, give its own folder or trace as the path."
+            f"hold only {named_ranks(results)}. For another rank, give `stepscope report` --rank."
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import fields
 
-from stepscope.analysis.distributed.balance import Balance
+from stepscope.analysis.distributed.balance import Balance, balance_rows
 from stepscope.analysis.distributed.collectives import Matches, clock_offsets_us, collective_rows, transfer_us_by_step
 from stepscope.analysis.distributed.pace import Pace
 from stepscope.findings.finding import RankFindings
@@ -54,6 +54,7 @@ class Merger:
             stage: Balance.of(self._paces[stage], transfer_us_by_step(self._matches, stage))
             for stage in sorted(self._paces)
         }
+        job.balance = [row for stage, balance in balances.items() for row in balance_rows(stage, balance, job.stages)]
         job.findings = job_findings(job, balances, {rank: self._findings[rank] for rank in ranks})
         said = {rank: self.tables[rank].warnings for rank in ranks}
         said |= {rank: [f"Left out of the report. {explained(error)}"] for rank, error in self.errors.items()}

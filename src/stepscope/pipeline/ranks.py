@@ -4,6 +4,7 @@ import shlex
 import socket
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -70,6 +71,9 @@ def life_of(recording: Recording, tables: Tables, source: RankSource) -> Life:
         cores=about.get("cores"),
         device=next(filter(None, devices), None),
         batch_shape=_batch_shape(recording),
+        threads=about.get("threads"),
+        queued=about.get("waiting_for_core"),
+        options=None if source.folder is None else _options(about.get("settings", {})),
     )
     started_ns = about.get("started_ns", 0)
     last_ns, step_ns = (int(steps.start_ns[-1]), int(steps.duration_us[-1] * 1000)) if len(steps) else (started_ns, 0)
@@ -85,6 +89,13 @@ def life_of(recording: Recording, tables: Tables, source: RankSource) -> Life:
         seen=seen,
         flight=flight,
     )
+
+
+def _options(settings: dict[str, Any]) -> str:
+    """Those that decide what a trace holds."""
+    flags = [f"--{name}" for name in ("memory", "shapes", "stacks") if settings.get(name)]
+    backend = settings.get("backend", "kineto")
+    return " ".join(flags + [f"--backend {backend}"] * (backend != "kineto"))
 
 
 def _batch_shape(recording: Recording) -> str | None:

@@ -14,6 +14,7 @@ from stepscope.analysis.distributed.calls import Calls, rank_calls
 from stepscope.analysis.distributed.disturbance import Disturbance, disturbance_of, marked
 from stepscope.analysis.distributed.pace import Pace, paces
 from stepscope.analysis.flops.rates import roofline_rows, utilisation_rows, with_flops
+from stepscope.analysis.lines.layers import layer_line_rows
 from stepscope.analysis.lines.parts import job_rows
 from stepscope.analysis.lines.rows import activity_rows, library_rows, line_rows, source_rows
 from stepscope.analysis.memory.checkpointing import checkpointing_rows
@@ -42,18 +43,11 @@ from stepscope.read.kineto.reader import read_trace
 from stepscope.read.locate.source import RankSource
 from stepscope.read.rank_folder import Damage, read_about, read_notes, read_steps
 from stepscope.read.samples import read_accounts
-from stepscope.tables.catalog import Tables
+from stepscope.tables.catalog import DETAIL_TABLES, Tables
 from stepscope.tables.steps import Steps
 
 Progress = Callable[[int], None]  # Takes the stored bytes that have been read so far.
 ReadWindow = Callable[[str, Progress | None], Window]
-
-# The tables that grow with the model, and that a large job keeps for only a few of its ranks.
-DETAIL_TABLES = (
-    *("layer_steps", "layer_work", "operator_shapes", "roofline", "compiled_kernels"),
-    *("lines", "library", "source"),
-    *("critical_path", "memory_curve", "checkpointing", "held_memory"),
-)
 
 
 @dataclass(frozen=True)
@@ -64,6 +58,7 @@ class Request:
     disturbance: Disturbance
     most_steps: int  # A longer log stays on disk.
     detailed: bool
+    chosen_rank: int | None = None
 
 
 @dataclass(frozen=True)
@@ -178,6 +173,7 @@ def _tables(recording: Recording, peak_flops: float | None) -> Tables:
         annotations=annotation_rows(recording),
         layer_steps=layer_step_rows(recording),
         layer_work=layer_work_rows(recording),
+        layer_lines=layer_line_rows(recording),
         operators=operator_rows(recording),
         operator_shapes=operator_shape_rows(recording),
         kernels=kernel_rows(recording),

@@ -8,9 +8,9 @@ from stepscope.tables.compiled import CompilationRow, CompiledKernelRow
 from stepscope.tables.device import CopyRow, CriticalPathRow, DeviceRow, KernelRow
 from stepscope.tables.findings import FindingRow
 from stepscope.tables.flops import RooflineRow, UtilisationRow
-from stepscope.tables.lines import ActivityRow, JobRow, LibraryRow, LineRow, SourceRow
+from stepscope.tables.lines import ActivityRow, JobRow, LayerLineRow, LibraryRow, LineRow, SourceRow
 from stepscope.tables.memory import CheckpointingRow, HeldMemoryRow, MemoryCurveRow, MemoryRow, OutOfMemoryRow
-from stepscope.tables.ranks import CollectiveRow, HangRow, RankRow
+from stepscope.tables.ranks import BalanceRow, CollectiveRow, HangRow, RankRow
 from stepscope.tables.stalls import SlowdownRow, StallRow
 from stepscope.tables.time import (
     AnnotationRow,
@@ -37,6 +37,7 @@ class Tables(Struct):
     layers: list[LayerRow] = []
     layer_steps: list[LayerStepRow] = []
     layer_work: list[LayerWorkRow] = []
+    layer_lines: list[LayerLineRow] = []
     operators: list[OperatorRow] = []
     operator_shapes: list[OperatorShapeRow] = []
     annotations: list[AnnotationRow] = []
@@ -55,6 +56,7 @@ class Tables(Struct):
     utilisation: list[UtilisationRow] = []
     stalls: list[StallRow] = []
     slowdowns: list[SlowdownRow] = []
+    balance: list[BalanceRow] = []
     collectives: list[CollectiveRow] = []
     ranks: list[RankRow] = []
     hangs: list[HangRow] = []
@@ -63,3 +65,10 @@ class Tables(Struct):
 ROW_TYPES: dict[str, type[Struct]] = {
     name: get_args(hint)[0] for name, hint in get_type_hints(Tables).items() if name != "warnings"
 }
+
+# The tables that grow with the model, and that a large job keeps for only a few of its ranks.
+DETAIL_TABLES = (
+    *("layer_steps", "layer_work", "operator_shapes", "roofline", "compiled_kernels"),
+    *("lines", "library", "source", "layer_lines"),
+    *("critical_path", "memory_curve", "checkpointing", "held_memory"),
+)

@@ -25,4 +25,6 @@ class FindingRow(Struct):
     run_saving_high_us: float | None
     run_cost_us: float | None
     part: str
+    evidence_in: str  # The kind of thing that backs it up, such as kernels.
+    evidence_names: str  # Which of those, as a JSON list.
     trial: str | None = None

@@ -46,6 +46,18 @@ class LibraryRow(Struct):
     total_us: float
 
 
+class LayerLineRow(Struct):
+    """A line that runs inside a layer, and in none of its children."""
+
+    rank: int
+    stage: str | None
+    model: str
+    layer: str
+    file: str
+    line: int
+    share: float  # Of the forward time that has both a layer and a line.
+
+
 class SourceRow(Struct):
     file: str
     line: int

@@ -15,6 +15,19 @@ class RankRow(Struct):
     device: str | None = None
     batch_shape: str | None = None
     clock_offset_us: float | None = None  # How far its clock is ahead of the first rank's.
+    threads: int | None = None
+    queued: float | None = None  # The share of their runnable time that its threads waited for a core.
+    options: str | None = None  # Such as "--memory --shapes". Null for a trace from elsewhere.
+
+
+class BalanceRow(Struct):
+    """A phase of a rank's mean step, split into its own work and its waiting for other ranks."""
+
+    rank: int
+    stage: str
+    phase: str
+    own_us: float
+    waiting_us: float
 
 
 class CollectiveRow(Struct):

@@ -12,6 +12,8 @@ class StallRow(Struct):
     phase: str | None
     where: str | None
     ended: bool
+    file: str | None = None  # With the line, the parts of `where`.
+    line: int | None = None
 
 
 class SlowdownRow(Struct):

@@ -21,10 +21,13 @@ class Profile(NamedTuple):
     path: str
     modified: float
     version: str  # Changes whenever its files do.
+    files: list[Entry]
 
 
 def profiles(logdir: str) -> list[Profile]:
     """The newest first. Nothing is listed that would have a reader follow a link out of `logdir`."""
+    if not logdir:
+        return []
     top = logdir if files.is_url(logdir) else os.path.realpath(os.path.expanduser(logdir))
     found = list(_search(top, top, "", 0))
     return sorted(found, key=lambda profile: (-profile.modified, profile.kind == "trace", profile.name))
@@ -38,12 +41,10 @@ def _search(top: str, folder: str, name: str, depth: int) -> Iterator[Profile]:
         if all(_is_inside(top, entry) for entry in entries):
             yield _profile(name or files.name_of(top), "run", folder, entries)
         return
-    traces = [entry for entry in entries if _TRACE.fullmatch(entry.name) and not entry.is_folder]
+    traces = [each for each in entries if _TRACE.fullmatch(each.name) and not each.is_folder and _is_inside(top, each)]
     for trace in traces:
-        if _is_inside(top, trace):
-            yield _profile(f"{name}/{trace.name}".lstrip("/"), "trace", trace.path, [trace])
-    # A folder is read with all that lies in it, so it is offered only where that is nothing but files of its own.
-    if len(traces) > 1 and all(_is_inside(top, entry) and not entry.is_folder for entry in entries):
+        yield _profile(f"{name}/{trace.name}".lstrip("/"), "trace", trace.path, [trace])
+    if len(traces) > 1:
         yield _profile(f"{name or files.name_of(top)}/", "traces", folder, traces)
     for below in folders if depth < _DEEPEST else ():
         # A link to a folder inside would only list the same things again, or for ever.
@@ -55,7 +56,8 @@ def _profile(name: str, kind: str, path: str, entries: list[Entry]) -> Profile:
     contents = [entry for entry in entries if not entry.is_folder]
     modified = max(entry.modified for entry in contents)
     shown = os.fsencode(name).decode(errors="backslashreplace")
-    return Profile(shown, kind, path, modified, f"{len(contents)}-{sum(entry.size for entry in contents)}-{modified}")
+    version = f"{len(contents)}-{sum(entry.size for entry in contents)}-{modified}"
+    return Profile(shown, kind, path, modified, version, contents)
 
 
 def _listing(folder: str) -> list[Entry]:

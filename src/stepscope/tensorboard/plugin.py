@@ -7,7 +7,6 @@ import logging
 import threading
 from collections.abc import Callable
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorboard.backend.http_util import Respond
@@ -37,50 +36,57 @@ class StepscopePlugin(TBPlugin):  # type: ignore[misc]
         return bool(self._profiles())
 
     def frontend_metadata(self) -> FrontendMetadata:
-        return FrontendMetadata(es_module_path="/tab.js", disable_reload=True)
+        return FrontendMetadata(es_module_path="/tensorboard.js", disable_reload=True)
 
     def get_plugin_apps(self) -> dict[str, Callable[..., Any]]:
         texts = {f"/{name}": (text, _SCRIPT) for name, text in assets.modules().items()}
-        texts["/tab.js"] = Path(__file__).with_name("tab.js").read_text("utf-8"), _SCRIPT
         texts["/page.css"] = assets.style(), "text/css"
         routes: dict[str, Callable[[Request], Any]] = {
             **{route: partial(Respond, content=text, content_type=kind) for route, (text, kind) in texts.items()},
-            "/plotly.js": lambda request: Respond(request, assets.packed_plotly(), _SCRIPT, content_encoding="gzip"),
             "/profiles": self._serve_profiles,
             "/part": self._serve_part,
         }
         return {route: Request.application(serve) for route, serve in routes.items()}
 
     def _profiles(self) -> list[Profile]:
-        return profiles(self._logdir) if self._logdir else []
+        return profiles(self._logdir)
 
     def _serve_profiles(self, request: Request) -> Any:
         listed = [{"name": each.name, "kind": each.kind, "version": each.version} for each in self._profiles()]
         return Respond(request, listed, "application/json")
 
     def _serve_part(self, request: Request) -> Any:
-        # A request picks from the list, and so never names a path.
-        profile = next((each for each in self._profiles() if each.name == request.args.get("profile")), None)
-        if profile is None:
-            return Respond(request, "The log folder holds no such run or trace.", "text/plain", code=404)
+        name = request.args.get("profile", "")
         try:
             with self._reading:
-                part = _content(profile.path, request.args.get("version")).part(request.args.get("name", ""))
+                content = _content(self._logdir, name, request.args.get("version"))
+                part = content.part(request.args.get("name", ""))
+        except _NotListedError:
+            return Respond(request, "The log folder holds no such run or trace.", "text/plain", code=404)
         except StepscopeError as error:
             return Respond(request, printable(str(error)), "text/plain", code=422)
         except Exception as error:
-            logging.getLogger(__name__).exception("stepscope could not read %s", profile.path)
+            logging.getLogger(__name__).exception("stepscope could not read %s", printable(name))
             return Respond(request, printable(f"stepscope failed on it: {error!r}"), "text/plain", code=500)
         if part is None:
             return Respond(request, "There is no such part.", "text/plain", code=404)
         return Respond(request, part, "application/octet-stream", content_encoding="gzip")
 
 
-@lru_cache(maxsize=_OPEN_PROFILES)
-def _content(path: str, version: str | None) -> "ReportContent":
-    """The tab names the version that it opened, so a run that is still growing is not read again for each part."""
-    from stepscope.pipeline.job import analyse
-    from stepscope.render.page.content import ReportContent
+class _NotListedError(Exception):
+    pass
 
-    job = analyse(path)
-    return ReportContent(job.source.label, job.tables, job.steps, job.recording)
+
+@lru_cache(maxsize=_OPEN_PROFILES)
+def _content(logdir: str, name: str, version: str | None) -> "ReportContent":
+    """The tab names the version that it opened, so a run that is still growing is not read again for each part."""
+    from stepscope.api.output import content_of
+    from stepscope.pipeline.job import analyse
+    from stepscope.read.locate.search import find, find_among
+
+    # A request picks from the list, and so never names a path.
+    if (profile := next((each for each in profiles(logdir) if each.name == name), None)) is None:
+        raise _NotListedError
+    return content_of(
+        analyse(find_among(profile.path, profile.files) if profile.kind == "traces" else find(profile.path))
+    )

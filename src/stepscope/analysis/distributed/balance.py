@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepscope.analysis.distributed.pace import Pace, Traced
-from stepscope.format.step_log import BACKWARD, DATA, FORWARD, PHASES
+from stepscope.format.step_log import BACKWARD, DATA, FORWARD, OTHER, PHASES
+from stepscope.tables.ranks import BalanceRow
 from stepscope.tables.steps import Floats, Mask
+from stepscope.tables.time import StageRow
 
 _FEWEST_STEPS = 3
 _BRIEF_WAIT = 0.01  # Of a step.
@@ -123,6 +125,21 @@ class Balance:
             clock[:, FORWARD] - own[:, FORWARD], clock[:, BACKWARD].max() - clock[:, BACKWARD]
         )
         return own
+
+
+def balance_rows(stage: str, balance: Balance, stages: list[StageRow]) -> list[BalanceRow]:
+    """A pipeline's waiting is its bubble, which the clock has. A rank alone has no one to be compared with."""
+    if len(balance.ranks) < 2:
+        return []
+    bubbles_us = {row.rank: row.bubble_us for row in stages if row.stage == stage and row.bubble_us is not None}
+    waiting_us = np.zeros_like(balance.phases_us) if bubbles_us else balance.phases_us - balance.own_phases_us
+    waiting_us[:, OTHER] += [bubbles_us.get(rank, 0) for rank in balance.ranks]
+    return [
+        BalanceRow(rank, stage, phase, whole_us - wait_us, wait_us)
+        for rank, wholes, waits in zip(balance.ranks, balance.phases_us.tolist(), waiting_us.tolist(), strict=True)
+        for phase, whole_us, wait_us in zip(PHASES, wholes, waits, strict=True)
+        if whole_us
+    ]
 
 
 def _own_by_step(traced: Traced) -> Floats:

@@ -1,7 +1,9 @@
 """The FLOPs and bytes of one operator call, from its shapes. A multiply-add is two, as in torch's FlopCounterMode."""
 
 import json
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -19,6 +21,8 @@ class Cost(NamedTuple):
 class _Call(NamedTuple):
     shapes: list[Shape]
     values: list[str]  # Of the arguments that are not tensors, as Python prints them.
+    result: Shape | None  # Of a convolution, where its backward pass shows that.
+    gradients: int  # Those of a convolution that are operators inside it.
 
     def value(self, index: int) -> Any:
         return json.loads(self.values[index].lower())
@@ -36,6 +40,8 @@ def _product(call: _Call, first: int = 0) -> _Count:
 
 def _convolution(call: _Call) -> _Count:
     source, weight = call.shapes[:2]
+    if call.result and not call.values:
+        return source[0] * prod(call.result[2:]) * prod(weight), prod(source) + prod(weight) + prod(call.result)
     kernel = weight[2:]
     stride, padding, dilation, extra = (_for_each(call.value(index), kernel) for index in (3, 4, 5, 7))
     sizes = zip(source[2:], kernel, stride, padding, dilation, extra, strict=True)
@@ -54,9 +60,30 @@ def _for_each(values: Shape, kernel: Shape) -> Shape:
 
 def _convolution_backward(call: _Call) -> _Count:
     gradient, source, weight = call.shapes[:3]
-    visited = prod((source if call.value(7) else gradient)[2:])
     passes = sum(call.value(10)[:2])  # For the input's gradient, and for the weight's.
-    return passes * source[0] * visited * prod(weight), prod(gradient) + passes * (prod(source) + prod(weight))
+    return _gradients(source, gradient, weight, passes, visited=source if call.value(7) else gradient)
+
+
+def _old_convolution_backward(call: _Call) -> _Count:
+    source, gradient, weight = call.shapes[:3]
+    if not call.gradients:
+        raise LookupError
+    return _gradients(source, gradient, weight, call.gradients, visited=gradient)
+
+
+def _gradients(source: Shape, gradient: Shape, weight: Shape, passes: int, visited: Shape) -> _Count:
+    moved = prod(gradient) + passes * (prod(source) + prod(weight))
+    return passes * source[0] * prod(visited[2:]) * prod(weight), moved
+
+
+def convolution_results(details: Iterable[dict[str, Any]]) -> dict[str, Shape]:
+    """An old trace has no strides, but a backward call has the result's shape. By input and weight, where all agree."""
+    results: dict[str, list[Shape]] = defaultdict(list)
+    for detail in details:
+        with suppress(LookupError, TypeError, ValueError):
+            source, gradient, weight = detail["Input Dims"][:3]
+            results[str([source, weight])].append(gradient)
+    return {operands: alike[0] for operands, alike in results.items() if alike.count(alike[0]) == len(alike)}
 
 
 def _attention(call: _Call) -> _Count:
@@ -82,6 +109,7 @@ _FORMULAS: dict[Role, Callable[[_Call], _Count]] = {
     Role.ADDED_PRODUCT: partial(_product, first=1),
     Role.CONVOLUTION: _convolution,
     Role.CONVOLUTION_BACKWARD: _convolution_backward,
+    Role.OLD_CONVOLUTION_BACKWARD: _old_convolution_backward,
     Role.ATTENTION: _attention,
     Role.ATTENTION_BACKWARD: _attention_backward,
     Role.RECURRENT_LAYER: partial(_recurrent_layer, passes=1),
@@ -91,11 +119,12 @@ ARITHMETIC = (*_FORMULAS, Role.UNCOUNTED_ARITHMETIC)  # A sum that holds the las
 _ELEMENT_BYTES = {"double": 8, "Half": 2, "BFloat16": 2, "Float8": 1, "char": 1}
 
 
-def cost_of(roles: frozenset[Role], detail: dict[str, Any]) -> Cost | None:
+def cost_of(roles: frozenset[Role], detail: dict[str, Any], results: dict[str, Shape], gradients: int) -> Cost | None:
     """None where the operator's arguments do not tell."""
     try:
         (role,) = roles & _FORMULAS.keys()
-        call = _Call(detail["Input Dims"], detail.get("Concrete Inputs", []))
+        shapes = detail["Input Dims"]
+        call = _Call(shapes, detail.get("Concrete Inputs", []), results.get(str(shapes[:2])), gradients)
         if not _is_shaped(call.shapes):
             return None
         multiply_adds, elements = _FORMULAS[role](call)
@@ -103,7 +132,7 @@ def cost_of(roles: frozenset[Role], detail: dict[str, Any]) -> Cost | None:
         width = next((width for kind, width in _ELEMENT_BYTES.items() if kind in element), 4)
         return Cost(2.0 * multiply_adds, float(width * elements))
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
-        return None  # Old traces have no strides or padding.
+        return None
 
 
 def _is_shaped(shapes: list[Shape]) -> bool:

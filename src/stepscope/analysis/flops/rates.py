@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stepscope.analysis.device.gpus import device_name
-from stepscope.analysis.flops.arithmetic import ARITHMETIC, Cost, cost_of
+from stepscope.analysis.flops.arithmetic import ARITHMETIC, Cost, convolution_results, cost_of
 from stepscope.analysis.grouping import grouped_sums
 from stepscope.analysis.recording import Recording
 from stepscope.analysis.remembering import once_for_each
@@ -165,9 +165,18 @@ def _calls(window: Window) -> _Calls:
     rows = rows[~np.isin(rows, outer[look_up(trace.name, outer) == trace.name[rows]])]
     rows = rows[_around(window, rows, rows) == NONE]
 
-    forms = trace.name[rows].astype(np.int64) * (len(trace.details) + 1) + trace.detail[rows]
+    inner = np.flatnonzero(window.has(Role.CONVOLUTION_GRADIENT) & window.is_operator_call)
+    gradients = np.minimum(np.bincount(_around(window, inner, rows) + 1, minlength=len(trace) + 1)[rows + 1], 2)
+    forms = (trace.name[rows].astype(np.int64) * (len(trace.details) + 1) + trace.detail[rows]) * 3 + gradients
     _, first, inverse = np.unique(forms, return_index=True, return_inverse=True)
-    costs = [cost_of(window.has.of(row), trace.detail_of(row)) or Cost(np.nan, np.nan) for row in rows[first]]
+    examples = rows[first]
+    results = convolution_results(
+        map(trace.detail_of, examples[window.has(Role.OLD_CONVOLUTION_BACKWARD, rows=examples)])
+    )
+    costs = [
+        cost_of(window.has.of(row), trace.detail_of(row), results, count) or Cost(np.nan, np.nan)
+        for row, count in zip(examples, gradients[first].tolist(), strict=True)
+    ]
     return _Calls(rows, *np.array(costs).reshape(-1, 2)[inverse].T)
 
 

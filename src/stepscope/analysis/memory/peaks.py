@@ -58,8 +58,7 @@ def memory_curve_rows(recording: Recording) -> list[MemoryCurveRow]:
         window, time, level = allocations.window, allocations.time, allocations.level
         step = window.step_at(int(time[peak]))
         start, end = (step.start, step.end) if step else (int(time[0]), int(time[-1]) + 1)
-        events = _thinned(time, level, start, end, window.phase_start)
-        times = np.maximum(time[events], start)
+        times, events = _curve_points(window, time, level, start, end)
         paused = length_within(outside_steps(window), np.full_like(times, start), times) if step else 0
         points = ((times - start - paused) / 1e3).tolist(), level[events].tolist(), _phases_at(window, times)
         rows += [MemoryCurveRow(recording.rank, allocations.name, *point) for point in zip(*points, strict=True)]
@@ -84,6 +83,16 @@ def _peaks(recording: Recording) -> Iterator[tuple[Allocations, int]]:
         fullest = max(by_device[device], key=lambda allocations: allocations.level.max())
         # Among equals the last is best known, as fewest of its blocks are older than the window.
         yield fullest, int(np.flatnonzero(fullest.level == fullest.level.max())[-1])
+
+
+def _curve_points(window: Window, time: Times, level: Integers, start: int, end: int) -> tuple[Times, Times]:
+    """Times, each with the event that set its level. Even a phase that allocates nothing has a point."""
+    events = np.array(_thinned(time, level, start, end, window.phase_start))
+    edges = np.append(window.phase_start[(window.phase_start >= start) & (window.phase_start < end)], end - 1)
+    edges = np.setdiff1d(edges[edges >= time[0]], np.maximum(time[events], start))
+    times = np.append(np.maximum(time[events], start), edges)
+    order = np.argsort(times, kind="stable")
+    return times[order], np.append(events, np.searchsorted(time, edges, side="right") - 1)[order]
 
 
 def _thinned(time: Times, level: Integers, start: int, end: int, phase_starts: Times) -> list[int]:

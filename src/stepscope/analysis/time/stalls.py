@@ -3,10 +3,11 @@
 from collections import defaultdict
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from stepscope.analysis.recording import Recording
-from stepscope.format.notes import FIRST_STEP_PATIENCE_US, STALL_FACTOR, STALL_MARGIN_US, StallNote, site_of
+from stepscope.format.notes import FIRST_STEP_PATIENCE_US, STALL_FACTOR, STALL_MARGIN_US, Frame, StallNote, line_of
 from stepscope.format.step_log import DATA, DISTURBED, PHASES, WARMUP
 from stepscope.tables.stalls import StallRow
 from stepscope.tables.steps import Floats, Mask, Steps
@@ -37,11 +38,14 @@ def stall_rows(recording: Recording) -> list[StallRow]:
         rows = own[stalled]
         for row, usual_us, phase in zip(rows, usual[stalled], _slowest_phases(steps, own, rows), strict=True):
             step = int(steps.step[row])
-            where = _where(samples.get((stage, step), []), phase)
-            found.append(
-                StallRow(recording.rank, stage, step, float(duration[row]), float(usual_us), phase, where, True)
-            )
+            frame = _where(samples.get((stage, step), []), phase)
+            stall = StallRow(recording.rank, stage, step, float(duration[row]), float(usual_us), phase, None, True)
+            found.append(_at(stall, frame))
     return found
+
+
+def _at(row: StallRow, frame: Frame | None) -> StallRow:
+    return replace(row, where=str(frame), file=frame.file, line=frame.line) if frame else row
 
 
 def _overdue_us(usual_us: Floats) -> Floats:
@@ -111,12 +115,12 @@ def _slowest_phases(steps: Steps, own: Rows, rows: Rows) -> list[str]:
     return [PHASES[phase] for phase in (np.nan_to_num(steps.phases_us[rows]) - usual).argmax(axis=1)]
 
 
-def _where(samples: list[StallNote], phase: str) -> str | None:
+def _where(samples: list[StallNote], phase: str) -> Frame | None:
     """The line that held the thread for longest. Each sample stands for the time since the one before."""
-    held_us: dict[tuple[bool, str | None], float] = defaultdict(float)
+    held_us: dict[tuple[bool, Frame | None], float] = defaultdict(float)
     before_us = (samples[0]["usual_us"] or 0.0) if samples else 0.0
     for note in samples:
-        held_us[note["phase"] == phase, site_of(note["stack"])] += note["elapsed_us"] - before_us
+        held_us[note["phase"] == phase, line_of(note["stack"])] += note["elapsed_us"] - before_us
         before_us = note["elapsed_us"]
     # A device's stall reaches the host in a later phase, so a sample in another phase is the second choice.
     return max(held_us, key=lambda key: (key[0], held_us[key]))[1] if held_us else None
@@ -133,6 +137,6 @@ def _hangs(recording: Recording, samples: dict[tuple[str, int], list[StallNote]]
         overdue_us = FIRST_STEP_PATIENCE_US if usual_us is None else _overdue_us(np.array(usual_us))
         # In a job that finished, such a step turned out to be none.
         if step > logged.get(stage, -1) and elapsed_us > overdue_us and recording.about.get("ended") != "finished":
-            where = site_of(last["stack"])
-            found.append(StallRow(recording.rank, stage, step, elapsed_us, usual_us, last["phase"], where, False))
+            stall = StallRow(recording.rank, stage, step, elapsed_us, usual_us, last["phase"], None, False)
+            found.append(_at(stall, line_of(last["stack"])))
     return found

@@ -101,4 +101,5 @@ def source_of_run(top: str, parts: list[Run], strangers: list[Run], listing: Lis
     ]
     warnings = [f"{run.path} has ranks that this run lacks, but ran at another time." for run in strangers[:1]]
     notice = f"Reading the newest run, {path}" + f", from {len(parts)} folders in {top}" * (len(parts) > 1)
-    return Source(files.name_of(path), path, ranks, inputs, warnings, None if path == top else notice)
+    above = top if len(parts) > 1 else None
+    return Source(files.name_of(path), path, ranks, inputs, warnings, None if path == top else notice, above)

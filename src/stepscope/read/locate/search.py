@@ -47,6 +47,11 @@ def find_newest(path: str | None, count: int) -> list[Source]:
     return [source_of_run(top.path, parts, strangers, listing) for parts, strangers in chosen]
 
 
+def find_among(folder: str, traces: list[Entry]) -> Source:
+    """The newest job of just these traces, whatever else their folder holds."""
+    return source_of_traces(folder, dict(zip(traces, _each(_peek, traces), strict=True)))
+
+
 def _top(path: str | None) -> Entry:
     wanted = DEFAULT_OUT if path is None else path
     top = files.look_up(wanted if files.is_url(wanted) else os.path.abspath(os.path.expanduser(wanted)))  # noqa: PTH100

@@ -32,3 +32,4 @@ class Source:
     inputs: list[str]  # Every file that was taken or looked into. No output may replace one.
     warnings: list[str] = field(default_factory=list)
     notice: str | None = None  # What was chosen, where the path left a choice.
+    above: str | None = None  # The folder that holds all of it, where `path` is only one node's part.

@@ -9,11 +9,13 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from stepscope.render.words.phrase import Phrase
 from stepscope.text import printable
 
 _WIDEST = 110  # Beyond this the eye loses the way from a name to its figures.
 _LABEL_WIDTH = 10
 _EIGHTHS = " ▏▎▍▌▋▊▉"
+_STYLES = {"": "", "strong": "bold", "faint": "dim", "good": "bold green", "bad": "bold red"}
 
 Cell = str | Text
 
@@ -34,6 +36,10 @@ def as_text(renderable: RenderableType) -> str:
 
 def plain(cell: Cell, style: str = "") -> Text:
     return cell if isinstance(cell, Text) else Text.assemble((printable(cell), style))
+
+
+def spoken(phrase: Phrase) -> Text:
+    return Text.assemble(*(plain(words, _STYLES[tone]) for words, tone in phrase))
 
 
 def bar(fraction: float, width: int, style: str) -> Text:

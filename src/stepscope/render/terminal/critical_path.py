@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from stepscope.render.terminal.console import labelled, table
-from stepscope.render.terminal.view import View, layer_label, share, shares
+from stepscope.render.words.view import View, layer_label, share, shares
 from stepscope.text import NOT_MEASURED, duration, percent
 
 _LEAST_SHARE = 0.002

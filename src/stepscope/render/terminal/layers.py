@@ -7,15 +7,13 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from stepscope.render.terminal.console import Cell, plain, table, together
-from stepscope.render.terminal.layer_tree import Branch, folded, grow, largest
-from stepscope.render.terminal.view import View, share
+from stepscope.render.words.layer_tree import Branch
+from stepscope.render.words.layers import in_short, layer_tree, weighs_device
+from stepscope.render.words.view import View, share
 from stepscope.tables.time import LayerRow, LayerStepRow
 from stepscope.text import duration, percent
 
-_MOST_LINES = 8
-_LEAST_SHARE = 0.02
 _WORTH_MARKING = 0.1
-_DEEPEST = 100  # Python's own limit on recursion keeps real models well short of this.
 
 
 def layers(view: View) -> RenderableType | None:
@@ -34,28 +32,10 @@ def layers_by_step(view: View) -> Iterator[RenderableType | None]:
 def _tree(view: View, title: str, rows: Sequence[LayerRow | LayerStepRow]) -> RenderableType | None:
     if not rows:
         return None
-    types = {(row.model, row.name): row.type or "" for row in view.own(view.tables.layers)}
     columns = _columns(view, rows)
-    passes = [name for name in columns.values() if "comm" not in name]
-    ranked_by = [name for name in passes if ("device" in name) == _is_device_bound(view, rows)] + ["exposed_comm_us"]
-
-    def branch(row: LayerRow | LayerStepRow) -> Branch:
-        weight = sum(getattr(row, name) or 0 for name in ranked_by)
-        figures = [getattr(row, name) for name in columns.values()]
-        return Branch(
-            "in no layer", types[row.model, row.name], figures, weight, estimated=(row.estimated or 0) * weight
-        )
-
-    named = [row for row in rows if row.name is not None and row.name.count(".") < _DEEPEST]
-    roots = grow((row.model or "", row.name or "", branch(row)) for row in named)
-    rest = [branch(row) for row in rows if row.name is None]
-    whole = sum(root.weight for root in (*roots, *rest))
-    step_us = view.whole([whole]) if isinstance(rows[0], LayerRow) else whole
-    shown = None
-    if not (view.options.layers or view.options.full):
-        roots = folded(roots)
-        shown = largest(roots, _MOST_LINES, _LEAST_SHARE * whole)
-        rest = [branch for branch in rest if branch.weight >= _LEAST_SHARE * whole / 4]
+    whole = layer_tree(view, rows, [*columns.values()])
+    step_us = view.whole([whole.weight]) if isinstance(rows[0], LayerRow) else whole.weight
+    (roots, rest), shown = (whole, None) if view.options.layers or view.options.full else in_short(whole)
     lines = [*_lines(roots, shown, None), *((plain(branch.label, "dim"), branch) for branch in rest)]
     cells: list[list[Cell]] = [
         [name, *map(duration, branch.figures), "~" * _is_estimate(branch) + percent(share(branch.weight, step_us))]
@@ -70,11 +50,6 @@ def _is_estimate(branch: Branch) -> bool:
     return branch.estimated > _WORTH_MARKING * branch.weight
 
 
-def _is_device_bound(view: View, rows: Sequence[LayerRow | LayerStepRow]) -> bool:
-    is_host_bound = view.summary is not None and view.summary.bound_by == "host overhead"
-    return not is_host_bound and any(row.forward_device_us for row in rows)
-
-
 def _columns(view: View, rows: Sequence[LayerRow | LayerStepRow]) -> dict[str, str]:
     """Headings and fields. With a device, the short report shows the side that bounds the step."""
     host = {"forward": "forward_us", "backward": "backward_us"}
@@ -82,7 +57,7 @@ def _columns(view: View, rows: Sequence[LayerRow | LayerStepRow]) -> dict[str, s
     if any(row.forward_device_us for row in rows):
         host = {"host fwd": "forward_us", "host bwd": "backward_us"}
         device = {"GPU fwd": "forward_device_us", "GPU bwd": "backward_device_us"}
-        chosen, other = (device, host) if _is_device_bound(view, rows) else (host, device)
+        chosen, other = (device, host) if weighs_device(view, rows) else (host, device)
         columns = other | chosen if view.options.layers or view.options.full else chosen
     columns = columns | {"exposed comm": "exposed_comm_us", "hidden": "hidden_comm_us"}
     return {heading: name for heading, name in columns.items() if any(getattr(row, name) is not None for row in rows)}

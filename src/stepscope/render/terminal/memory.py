@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from stepscope.render.terminal.console import labelled, table
-from stepscope.render.terminal.view import View, layer_label
+from stepscope.render.words.view import View, layer_label
 from stepscope.tables.memory import MemoryRow
 from stepscope.text import duration, size
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from stepscope.format.step_log import KINDS, PHASES, STEADY
 from stepscope.render.colours import PHASE_COLOURS
 from stepscope.render.terminal.console import Cell, bar, table
-from stepscope.render.terminal.view import View, share
+from stepscope.render.words.view import View, share
 from stepscope.text import duration, percent
 
 _BAR_WIDTH = 40

@@ -7,22 +7,20 @@ from rich.console import RenderableType
 from stepscope.format.step_log import PHASES
 from stepscope.render.terminal.console import labelled, table
 from stepscope.render.terminal.device import rate
-from stepscope.render.terminal.headline import span
-from stepscope.render.terminal.view import View, share
+from stepscope.render.words.ranks import dearest_collectives, ranks_sentence, work_and_waiting
+from stepscope.render.words.view import View, share
 from stepscope.tables.ranks import CollectiveRow
 from stepscope.text import NOT_MEASURED, duration, percent, size
 
 
 def brief(view: View) -> Iterator[RenderableType]:
-    steps = [row.median_us for row in view.tables.stages if row.stage == view.stage]
-    if len(steps) > 1:
-        spread = span(min(steps), max(steps))
-        yield labelled("Ranks", [f"{len(steps):,} ranks take {spread} a step. See --rank and --full."])
+    if sentence := ranks_sentence(view):
+        yield labelled("Ranks", [f"{sentence} See --rank and --full."])
     stages = [row for row in view.tables.stages if row.stage == view.stage and row.bubble_us is not None]
     if stages:
         bubbles = [f"rank {row.rank} {percent(share(row.bubble_us, row.mean_us))}" for row in view.first(8, stages)]
         yield labelled("Bubble", [", ".join(bubbles) + ", …" * (len(bubbles) < len(stages))])
-    for longest in _collectives(view)[: 0 if stages else 1]:
+    for longest in dearest_collectives(view)[: 0 if stages else 1]:
         yield labelled("Comms", [_collective(longest)])
 
 
@@ -30,8 +28,12 @@ def details(view: View) -> Iterator[RenderableType]:
     rows = [row for row in view.tables.stages if row.stage == view.stage]
     if len(rows) > 1:
         columns = ["median_us", *(f"{phase}_us" for phase in PHASES)]
-        cells = [[str(row.rank), *(duration(getattr(row, column)) for column in columns)] for row in rows]
-        yield table(["Ranks", "a step", *PHASES], cells)
+        own_us = {rank: load.own_us for rank, load in work_and_waiting(view).items()}
+        cells = [
+            [str(row.rank), duration(own_us.get(row.rank)), *(duration(getattr(row, column)) for column in columns)]
+            for row in rows
+        ]
+        yield table(["Ranks", "own work", "a step", *PHASES], cells)
     cells = [
         [
             row.name,
@@ -42,15 +44,10 @@ def details(view: View) -> Iterator[RenderableType]:
             rate(row.bus_bytes_per_second),
             NOT_MEASURED if row.last_rank is None else str(row.last_rank),
         ]
-        for row in _collectives(view)
+        for row in dearest_collectives(view)
     ]
     if cells:
         yield table(["Collectives", "size", "calls", "a call", "waiting", "bus speed", "last"], cells, whole=True)
-
-
-def _collectives(view: View) -> list[CollectiveRow]:
-    rows = [row for row in view.tables.collectives if row.stage == view.stage]
-    return sorted(rows, key=lambda row: -row.total_us * row.calls)
 
 
 def _collective(row: CollectiveRow) -> str:

@@ -14,7 +14,7 @@ from stepscope.render.terminal.job import job
 from stepscope.render.terminal.layers import layers, layers_by_step
 from stepscope.render.terminal.lines import brief_lines, lines
 from stepscope.render.terminal.phases import each_step, phases
-from stepscope.render.terminal.view import Options, View
+from stepscope.render.words.view import Options, View
 from stepscope.tables.catalog import Tables
 from stepscope.tables.steps import Steps
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from stepscope.analysis.recording import Recording
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.rules.compile.recompiles import frame_of
 from stepscope.tables.catalog import Tables
 
 _SMALLEST_SHARE = 0.05  # Of the job.
+_COMPILES = Exhibit(Shown.COMPILATIONS, ("compile",))
 
 COLD = Cause(
     "cold-compile-cache",
@@ -43,7 +45,7 @@ def first_compiles(recording: Recording, tables: Tables) -> Iterator[Finding]:
     frame, cold = frame_of(rows[0]), [row for row in rows if row.cache in ("lost", "off")]
     if (cold_us := sum(row.duration_us or 0 for row in cold)) > _SMALLEST_SHARE * job_us:
         figures = {"job": job_us, "is_off": (is_off := cold[0].cache == "off"), "is_lost": not is_off}
-        yield Finding(COLD, KEEP_THE_CACHE, cold_us, figures, frame=frame)
+        yield Finding(COLD, KEEP_THE_CACHE, _COMPILES, cold_us, figures, frame=frame)
     # The next run may find in the cache what this one missed, and still not gain.
     missed_us = sum(row.duration_us or 0 for row in rows if row.cache != "hit")
     lasting_us = spent_us - assumptions.WARM_CACHE.expected * missed_us
@@ -60,6 +62,7 @@ def first_compiles(recording: Recording, tables: Tables) -> Iterator[Finding]:
         yield Finding(
             TOO_SHORT,
             RUN_EAGERLY,
+            _COMPILES,
             spent_us,
             sizes,
             spent_us - gained_us - cold_us * assumptions.WARM_CACHE.expected,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stepscope.analysis.compiled.breaks import eager_stretches
 from stepscope.analysis.intervals import intersection, length
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
 
@@ -28,4 +29,5 @@ def graph_break(seen: Traced) -> Iterator[Finding]:
         reason = next((row.reason for row in rows if (row.file, row.line) == line[:2]), None)
         figures = {"reason": reason, "breaks": len(stretches) if len(stretches) > 1 else None}
         cost_us = seen.untraced_us(eager)
-        yield Finding(BREAK, MEND, cost_us, figures, seen.exposed_us(eager, cost_us), frame=line, explains=eager)
+        exhibit, exposed_us = Exhibit(Shown.COMPILATIONS, ("graph_break",)), seen.exposed_us(eager, cost_us)
+        yield Finding(BREAK, MEND, exhibit, cost_us, figures, exposed_us, frame=line, explains=eager)

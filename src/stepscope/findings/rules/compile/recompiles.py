@@ -7,6 +7,7 @@ from dataclasses import replace
 from stepscope.analysis.intervals import covered, length
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.rules.host.stops import HABIT, IN_THE_MEAN_STEP, habit
 from stepscope.format.notes import LIMIT_REACHED, Frame
@@ -59,13 +60,15 @@ def recompilation(stage: Stage) -> Iterator[Finding]:
     if counters := stage.steps.counters:
         compiling_us = counters["compile_us"] + counters["gc_us"] * (counters["compile_us"] > 0)
         rows = [row for row in stage.tables.compilations if row.stage == stage.name and row.kind == "recompile"]
-        for finding in habit(stage, compiling_us, RECOMPILATION, FIX_SHAPES, stage.line_of(Activity.COMPILING)):
-            yield with_guard(finding, rows)
+        exhibit = Exhibit(Shown.COMPILATIONS, ("recompile",)) if rows else Exhibit(Shown.STEPS, ("compile",))
+        found = Finding(RECOMPILATION, FIX_SHAPES, exhibit, frame=stage.line_of(Activity.COMPILING))
+        yield from habit(stage, compiling_us, with_guard(found, rows))
         return
     marked = [(window, window.has(Role.COMPILING) & window.in_whole_step) for window in stage.windows]
     if (steps := sum(len(set(window.step[own].tolist())) for window, own in marked)) >= HABIT:
         cost_us = sum(length(covered(window.trace, own)) for window, own in marked) / 1e3 / stage.traced_steps
-        yield Finding(RECOMPILATION, FIX_SHAPES, cost_us, {"steps": steps})
+        names = {window.trace.names[name] for window, own in marked for name in window.trace.name[own]}
+        yield Finding(RECOMPILATION, FIX_SHAPES, Exhibit(Shown.SPANS, tuple(sorted(names))), cost_us, {"steps": steps})
 
 
 def recompile_limits(compilations: list[CompilationRow]) -> Iterator[Finding]:
@@ -83,8 +86,9 @@ def recompile_limits(compilations: list[CompilationRow]) -> Iterator[Finding]:
             "spent": sum(each.duration_us or 0 for each in own),
             "step": row.step,
         }
+        exhibit, frame = Exhibit(Shown.COMPILATIONS, ("recompile", "fallback")), frame_of(row)
         found = with_guard(
-            Finding(LIMIT, KEEP_IT_OUT, None, figures, frame=frame_of(row), subject=str(frame_of(row))), recompiles
+            Finding(LIMIT, KEEP_IT_OUT, exhibit, None, figures, frame=frame, subject=str(frame)), recompiles
         )
         yield replace(found, remedy=found.remedy._replace(share=None))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stepscope.analysis.host import runtime_calls
 from stepscope.analysis.replay.replay import Change
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
 from stepscope.link.roles import Role
@@ -41,5 +42,6 @@ def allocator_churn(seen: Traced) -> Iterator[Finding]:
             KEEP_THE_CACHE if releases else REUSE_BLOCKS,
             seen.replayed_us(Change(*stretches, dropped_syncs=calls)),
         )
-        line = seen.commonest_line(stretches)
-        yield Finding(CHURN, remedy, seen.traced_us(stretches), figures, saved_us, frame=line, explains=stretches)
+        line, exhibit = seen.commonest_line(stretches), seen.named(Shown.SPANS, calls)
+        cost_us = seen.traced_us(stretches)
+        yield Finding(CHURN, remedy, exhibit, cost_us, figures, saved_us, frame=line, explains=stretches)

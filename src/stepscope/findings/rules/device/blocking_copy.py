@@ -8,6 +8,7 @@ from stepscope.analysis.host import runtime_calls
 from stepscope.analysis.replay.dependencies import copy_blocks_host
 from stepscope.analysis.replay.replay import Change
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
 from stepscope.link.roles import Role
@@ -39,9 +40,17 @@ def blocking_copy(seen: Traced) -> Iterator[Finding]:
             figures = {"copies": len(copies) / seen.steps, "moved": None if np.isnan(moved) else moved}
             figures["is_pageable"] = bool(2 * seen.has(Role.PAGEABLE, rows=copies).sum() > len(copies))
             cost_us, saved_us = seen.traced_us(stretches), seen.replayed_us(Change(dropped_syncs=calls))
-            line = seen.commonest_line(stretches)
+            line, exhibit = seen.commonest_line(stretches), seen.named(Shown.COPIES, copies)
             yield Finding(
-                COPIES, remedy, cost_us, figures, saved_us, frame=line, subject=direction.name, explains=stretches
+                COPIES,
+                remedy,
+                exhibit,
+                cost_us,
+                figures,
+                saved_us,
+                frame=line,
+                subject=direction.name,
+                explains=stretches,
             )
 
 

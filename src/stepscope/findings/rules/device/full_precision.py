@@ -7,6 +7,7 @@ import numpy as np
 from stepscope.analysis.device.gpus import device_name
 from stepscope.analysis.replay.replay import Change, saved_us
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
 from stepscope.gpus import half_precision
@@ -43,4 +44,5 @@ def full_precision(seen: Traced) -> Iterator[Finding]:
     if gpu and (kind := half_precision(gpu)):
         cost_us = (trace.end[rows] - trace.start[rows]).sum() / 1e3 / seen.steps
         best = Change(device_rows=rows, device_factor=1 / assumptions.TENSOR_CORE_SPEED_UP)
-        yield Finding(FP32, REMEDIES[kind], cost_us, {"gpu": gpu}, saved_us(seen.window, best))
+        exhibit = seen.named(Shown.KERNELS, rows)
+        yield Finding(FP32, REMEDIES[kind], exhibit, cost_us, {"gpu": gpu}, saved_us(seen.window, best))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.format.notes import Frame
 
@@ -47,8 +48,8 @@ def crowded_cores(stage: Stage) -> Iterator[Finding]:
     figures |= {"workers": workers} if workers > _SPARE_CORE else {}
     if threads > max(fitting, 1) and queued >= _LEAST_QUEUED:
         # Queued threads would not run sooner on the same cores. What is saved is their waiting for each other.
-        yield Finding(OWN_CROWD, FEWER_THREADS, stage.step_us * queued, figures)
+        yield Finding(OWN_CROWD, FEWER_THREADS, Exhibit(Shown.RANKS), stage.step_us * queued, figures)
     elif queued_us >= _LEAST_QUEUED * stage.step_us:
         cause, remedy = (OWN_CROWD, MORE_CORES) if threads > fitting else (OTHERS, FREE_A_CORE)
         frame = Frame.from_site(loader.get("site")) if workers > _SPARE_CORE else None
-        yield Finding(cause, remedy, queued_us, figures, frame=frame)
+        yield Finding(cause, remedy, Exhibit(Shown.STEPS, ("queued",)), queued_us, figures, frame=frame)

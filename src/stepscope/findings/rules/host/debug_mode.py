@@ -7,6 +7,7 @@ import numpy as np
 from stepscope.analysis.intervals import Intervals, joined
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import Exhibit, Shown, in_phase, on_line_or_phase
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.spots import spots
 from stepscope.findings.traced import Traced
@@ -51,24 +52,29 @@ def anomaly_detection(seen: Traced) -> Iterator[Finding]:
     if nodes and stage.facts.get("anomaly_detection", 2 * tests > nodes):
         stretches, figures = joined(seen.inside(checks), _stack_copies(seen)), {"nodes": nodes / seen.steps}
         cost_us, frame = seen.untraced_us(stretches), Frame.from_site(stage.facts.get("anomaly_site"))
-        yield Finding(ANOMALY_DETECTION, STOP_DETECTING, cost_us, figures, frame=frame, explains=stretches)
+        exhibit = seen.named(Shown.OPERATORS, checks) if len(checks) else in_phase(BACKWARD)
+        yield Finding(ANOMALY_DETECTION, STOP_DETECTING, exhibit, cost_us, figures, frame=frame, explains=stretches)
 
 
 def untraced_anomaly_detection(stage: Stage) -> Iterator[Finding]:
     if stage.facts.get("anomaly_detection") and stage.phases_us[BACKWARD] and not stage.windows:
-        yield Finding(ANOMALY_DETECTION, STOP_DETECTING, frame=Frame.from_site(stage.facts.get("anomaly_site")))
+        frame = Frame.from_site(stage.facts.get("anomaly_site"))
+        yield Finding(ANOMALY_DETECTION, STOP_DETECTING, on_line_or_phase(frame, BACKWARD), frame=frame)
 
 
 def launch_blocking(stage: Stage) -> Iterator[Finding]:
     busy_us = stage.bound.device_busy_us
     if busy_us and stage.about.get("environment", {}).get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0"):
-        yield Finding(LAUNCH_BLOCKING, UNSET, stage.idle_us, {"busy": busy_us}, avoidable_us=busy_us)
+        yield Finding(
+            LAUNCH_BLOCKING, UNSET, Exhibit(Shown.DEVICES), stage.idle_us, {"busy": busy_us}, avoidable_us=busy_us
+        )
 
 
 def gradients_in_evaluation(stage: Stage) -> Iterator[Finding]:
     if stage.name != "train" and stage.facts.get("records_gradients") and not stage.phases_us[BACKWARD]:
         calls = spots(stage.sampled(FORWARD), lambda stack: stack.outside_model[-1:])
-        yield Finding(EVALUATION_GRAPH, NO_GRAD, stage.phases_us[FORWARD] or 0, frame=calls[0].frame if calls else None)
+        frame, cost_us = calls[0].frame if calls else None, stage.phases_us[FORWARD] or 0
+        yield Finding(EVALUATION_GRAPH, NO_GRAD, on_line_or_phase(frame, FORWARD), cost_us, frame=frame)
 
 
 def _stack_copies(seen: Traced) -> Intervals:

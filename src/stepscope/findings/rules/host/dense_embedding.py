@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stepscope.analysis.intervals import intersection, joined
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
 from stepscope.format.step_log import BACKWARD, OPTIMIZER
@@ -37,7 +38,8 @@ def dense_embedding(seen: Traced) -> Iterator[Finding]:
         yield from _of_known_table(seen, index, note)
     if not tables:  # With no size to go by, the time spent on zeroing a gradient shows how much of it is waste.
         zeroing = intersection(*(seen.inside(seen.has(role)) for role in (Role.DENSE_EMBEDDING_BACKWARD, Role.ZEROING)))
-        yield Finding(DENSE, GO_SPARSE, seen.untraced_us(zeroing), {"is_zeroing": True}, explains=zeroing)
+        exhibit = seen.named(Shown.OPERATORS, seen.has(Role.DENSE_EMBEDDING_BACKWARD))
+        yield Finding(DENSE, GO_SPARSE, exhibit, seen.untraced_us(zeroing), {"is_zeroing": True}, explains=zeroing)
 
 
 def _of_known_table(seen: Traced, index: int, note: LayerNote) -> Iterator[Finding]:
@@ -60,6 +62,7 @@ def _of_known_table(seen: Traced, index: int, note: LayerNote) -> Iterator[Findi
     yield Finding(
         DENSE,
         GO_SPARSE,
+        Exhibit(Shown.LAYERS, (layer.name,)),
         cost_us,
         figures,
         cost_us * unused,

@@ -12,6 +12,7 @@ from stepscope.analysis.lines.samples import total_us
 from stepscope.analysis.replay.replay import Change, saved_us
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import in_phase, on_line
 from stepscope.findings.finding import SMALLEST_SAVING, Cause, Finding, Remedy
 from stepscope.findings.rules.host.loader_restarts import restarting_us
 from stepscope.findings.spots import Spot, spots
@@ -112,7 +113,9 @@ def _of_a_line(stage: Stage, finding: Finding, spot: Spot, share: float, batch_s
     repeats = stage.epochs > 1 and stage.facts.get("loader", {}).get("repeats") and not _is_collation(stage, spot)
     item = f", or {duration(line_us / batches / batch_size)} an item" if batch_size > 1 else ""
     figures = {**finding.figures, **spot.figures, "line_share": share, "batch": line_us / batches, "item": item}
-    finding = replace(finding, figures=figures | {"repeats": bool(repeats)}, frame=spot.frame)
+    finding = replace(
+        finding, figures=figures | {"repeats": bool(repeats)}, frame=spot.frame, exhibit=on_line(spot.frame)
+    )
     is_in_dataset = total_us(row for row in spot.rows if row.stack.is_in_dataset) > _MOSTLY * spot.us
     has_cores = is_in_dataset and finding.remedy not in (CHEAPER_LOADING, WHOLE_BATCHES)
     if spot.waits and has_cores:  # Nothing makes a wait cheaper, but workers can wait side by side.
@@ -142,7 +145,7 @@ def _by_the_clock(stage: Stage, waited_us: float) -> Finding:
     # Taking a batch from a worker costs the loop some time even when the batch is ready.
     keeps_up = waited_us - (stage.counter("data_cpu_us") or 0) < _STARVED * stage.step_us
     if workers and keeps_up:
-        return Finding(WAIT, LIGHTER_BATCHES, waited_us, figures, exposed_us)
+        return Finding(WAIT, LIGHTER_BATCHES, in_phase(DATA), waited_us, figures, exposed_us)
     if cpu_us is not None and queued_us is not None:
         blocked_us = making_us - cpu_us - queued_us
         figures |= {"queued": queued_us} if workers and queued_us > _STARVED * making_us else {}
@@ -162,7 +165,9 @@ def _by_the_clock(stage: Stage, waited_us: float) -> Finding:
         remedy = SHARDED_WORKERS if loader.get("is_iterable") else remedy
         if hidden_us < _WORTH_WORKERS * exposed_us or (workers and (queued_us or 0) > _MOSTLY * making_us):
             remedy, hidden_us = CHEAPER_LOADING, exposed_us
-    return Finding(WAIT, remedy, waited_us, figures | {"wanted": max(wanted, (workers or 0) + 1)}, hidden_us)
+    return Finding(
+        WAIT, remedy, in_phase(DATA), waited_us, figures | {"wanted": max(wanted, (workers or 0) + 1)}, hidden_us
+    )
 
 
 def slow_generator(seen: Traced) -> Iterator[Finding]:
@@ -180,6 +185,7 @@ def slow_generator(seen: Traced) -> Iterator[Finding]:
         yield Finding(
             WAIT,
             WORKERS_FOR_GENERATOR,
+            on_line(frame) if stage.samples.rows else in_phase(OTHER),
             waited_us,
             figures,
             exposed_us - _HANDOVER_US,

@@ -7,6 +7,7 @@ import numpy as np
 from stepscope.analysis.lines.samples import total_us
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import in_phase
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.format.notes import Frame
 from stepscope.format.samples import BETWEEN_STEPS
@@ -41,7 +42,8 @@ def loader_restarts(stage: Stage) -> Iterator[Finding]:
         # The last iterator is freed on the same line.
         freeing_us = total_us(row for row in stage.sampled(OTHER) if row.stack.line == frame)
         figures = {"batches": loader["batches"], "epochs": stage.epochs}
-        yield Finding(NEW_ITERATORS, KEEP_THE_ITERATOR, restarting_us(stage) + freeing_us, figures, frame=frame)
+        cost_us = restarting_us(stage) + freeing_us
+        yield Finding(NEW_ITERATORS, KEEP_THE_ITERATOR, in_phase(DATA), cost_us, figures, frame=frame)
     elif in_steps_us := restarting_us(stage):
         # Workers are stopped by the fetch that finds the loader empty, which is in no step.
         between = [
@@ -53,7 +55,7 @@ def loader_restarts(stage: Stage) -> Iterator[Finding]:
         each_us = cost_us * stage.settled_steps / max(stage.epochs - 1, 1)
         figures = {"workers": loader["workers"], "epochs": stage.epochs, "each": round(each_us)}
         frame = Frame.from_site(loader.get("site")) or stage.line_of(Activity.WORKERS)
-        yield Finding(RESTARTS, KEEP_WORKERS, cost_us, figures, missed_us=between_us, frame=frame)
+        yield Finding(RESTARTS, KEEP_WORKERS, in_phase(DATA), cost_us, figures, missed_us=between_us, frame=frame)
 
 
 def _starts_for_each_batch(stage: Stage) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.read.trace import Times
 from stepscope.tables.steps import Floats
@@ -53,7 +54,7 @@ def memory_growth(stage: Stage) -> Iterator[Finding]:
             if left > 0:  # The time is by the wall clock, so it has the other stages' too.
                 step_us = (steps.start_ns[last] - steps.start_ns[first]) / 1e3 / span
                 figures |= {"limit": limit, "left": float(f"{left:.2g}"), "time": left * step_us}
-            yield Finding(GROWTH, LET_GO, figures=figures, subject=place)
+            yield Finding(GROWTH, LET_GO, Exhibit(Shown.MEMORY, (place.lower(),)), figures=figures, subject=place)
 
 
 def _steady_rate(held: Floats, number: Times) -> float | None:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepscope.analysis.intervals import Intervals, intersection, length_within, union
+from stepscope.analysis.intervals import Intervals, intersection, joined, length_within, union
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import Shown, on_line, on_line_or_phase
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.rules.host.input_bound import makes_batches
 from stepscope.findings.traced import Traced
@@ -87,8 +88,18 @@ def unused_gradients(seen: Traced) -> Iterator[Finding]:
     cost_us = scale * (seen.work_us(unheld) + _FOR_WEIGHTS * seen.work_us(shared))
     sites = (Frame.from_site(each.get("site")) for each in seen.stage.facts.get("optimizers", ()))
     figures = {"elements": unused["elements"], "held": unused["held_elements"]}
-    yield Finding(UNUSED_GRADIENTS, FREEZE, cost_us, figures, frame=next(sites, None), explains=unheld)
-    yield Finding(DISCARDED_GRADIENTS, DETACH, scale * seen.work_us(discarded), explains=discarded)
+    yield Finding(
+        UNUSED_GRADIENTS,
+        FREEZE,
+        seen.layers_in(joined(unheld, shared)),
+        cost_us,
+        figures,
+        frame=next(sites, None),
+        explains=unheld,
+    )
+    yield Finding(
+        DISCARDED_GRADIENTS, DETACH, seen.layers_in(discarded), scale * seen.work_us(discarded), explains=discarded
+    )
 
 
 def repeated_results(stage: Stage) -> Iterator[Finding]:
@@ -102,7 +113,7 @@ def repeated_results(stage: Stage) -> Iterator[Finding]:
         # What waits, or comes from a generator, is the data of a test that repeats its batch.
         computing = (row for row in rows if not any(map(makes_batches, row.stack.own)))
         cost_us = min(cost_us, sum(row.us if row.cpu_us is None else row.cpu_us for row in computing))
-        yield Finding(SAME_EACH_STEP, HOIST, cost_us, frame=frame, covers=covers)
+        yield Finding(SAME_EACH_STEP, HOIST, on_line(frame), cost_us, frame=frame, covers=covers)
 
 
 def frozen_layers(seen: Traced) -> Iterator[Finding]:
@@ -120,9 +131,9 @@ def frozen_layers(seen: Traced) -> Iterator[Finding]:
         seen, intersection(before, seen.during(FORWARD, OTHER)), Role.RANDOM
     ):
         cost_us = seen.work_us(stretches)
-        avoidable_us = cost_us * (1 - 1 / stage.epochs)
+        exhibit, avoidable_us = seen.layers_in(stretches), cost_us * (1 - 1 / stage.epochs)
         yield Finding(
-            SAME_EACH_EPOCH, KEEP_FEATURES, cost_us, {"epochs": stage.epochs}, avoidable_us, explains=stretches
+            SAME_EACH_EPOCH, KEEP_FEATURES, exhibit, cost_us, {"epochs": stage.epochs}, avoidable_us, explains=stretches
         )
 
 
@@ -138,7 +149,8 @@ def indexing_in_a_loop(seen: Traced) -> Iterator[Finding]:
         stretches, layer = seen.inside(nodes), int(counts.argmax()) - 1
         figures = {"calls": len(nodes) / seen.steps}
         named = None if layer == NONE else seen.window.layers[layer]
-        yield Finding(INDEXING, UNBIND, seen.work_us(stretches), figures, layer=named, explains=stretches)
+        exhibit = seen.named(Shown.OPERATORS, nodes)
+        yield Finding(INDEXING, UNBIND, exhibit, seen.work_us(stretches), figures, layer=named, explains=stretches)
 
 
 def padding(stage: Stage) -> Iterator[Finding]:
@@ -151,7 +163,8 @@ def padding(stage: Stage) -> Iterator[Finding]:
     cost_us, trimmed_us = (work_us * (1 - lengths[key] / lengths["width"]) for key in ("mean", "longest"))
     making = [row for row in (*stage.in_workers, *stage.sampled(DATA)) if row.stack.in_fetch]
     frame = stage.samples.dearest(making) or Frame.from_site(loader.get("collate_site") or loader.get("site"))
-    yield Finding(PADDING, TRIM if can_trim else GROUP, cost_us, lengths, trimmed_us if can_trim else None, frame=frame)
+    remedy, exhibit = TRIM if can_trim else GROUP, on_line_or_phase(frame, FORWARD)
+    yield Finding(PADDING, remedy, exhibit, cost_us, lengths, trimmed_us if can_trim else None, frame=frame)
 
 
 def _holds(seen: Traced, stretches: Intervals, *roles: Role) -> bool:

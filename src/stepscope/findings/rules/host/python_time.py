@@ -8,6 +8,7 @@ import numpy as np
 from stepscope.analysis.intervals import Intervals
 from stepscope.analysis.lines.traced import lines_of
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Exhibit, Shown, on_line
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.spots import ABOUT_A_SPOT
 from stepscope.findings.timeline import LONGEST_CALL_GAP_NS, idle_stretches
@@ -48,9 +49,15 @@ def python_time(seen: Traced) -> Iterator[Finding]:
     for frame, share in _functions(seen, gaps)[:_MOST_FUNCTIONS]:
         if (cost_us := gaps_us * users_share * share) >= _SMALLEST_SHARE * seen.stage.step_us:
             figures, function = {"has_no_line": frame is None}, frame.function if frame else None
-            yield Finding(
-                PYTHON, MOVE_IT, cost_us, figures, exposed_us * cost_us / gaps_us, frame=frame, subject=function
-            )
+            exhibit, avoidable_us = _exhibit(seen, frame), exposed_us * cost_us / gaps_us
+            yield Finding(PYTHON, MOVE_IT, exhibit, cost_us, figures, avoidable_us, frame=frame, subject=function)
+
+
+def _exhibit(seen: Traced, frame: Frame | None) -> Exhibit:
+    if frame and frame.is_users and seen.stage.samples.rows:
+        return on_line(frame)
+    spans = tuple(name for name in seen.trace.names if frame and python_frame(name) == frame)
+    return Exhibit(Shown.SPANS, spans) if spans else Exhibit(Shown.CRITICAL_PATH)
 
 
 def _stopped_us(seen: Traced) -> float:

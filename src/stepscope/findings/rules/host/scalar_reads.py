@@ -7,6 +7,7 @@ import numpy as np
 from stepscope.analysis.intervals import Intervals, joined
 from stepscope.analysis.replay.replay import Change
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
 from stepscope.format.step_log import DATA, OPTIMIZER
@@ -38,6 +39,7 @@ def scalar_reads(seen: Traced) -> Iterator[Finding]:
         & seen.is_unexplained(calls)
     )
     loops, count = _loops(seen, reads), reads.sum() / seen.steps
+    exhibit = seen.named(Shown.OPERATORS, calls[reads])
     syncs = np.flatnonzero(seen.has(Role.DEVICE_SYNC, Role.STREAM_SYNC, Role.COPY_CALL))
     if len(syncs := syncs[np.append(reads, False)[timeline.call_holding(syncs)]]):
         whole, saved_us = (
@@ -45,10 +47,10 @@ def scalar_reads(seen: Traced) -> Iterator[Finding]:
             seen.replayed_us(Change(*loops, dropped_syncs=syncs)),
         )
         figures, line = {"reads": count, "waits": True}, seen.commonest_line(whole)
-        yield Finding(READS, WAIT_ONCE, seen.traced_us(whole), figures, saved_us, frame=line, explains=loops)
+        yield Finding(READS, WAIT_ONCE, exhibit, seen.traced_us(whole), figures, saved_us, frame=line, explains=loops)
     elif count >= _FEWEST_IN_BULK and seen.stage.idle_us is None:
         line = seen.commonest_line(loops)
-        yield Finding(READS, READ_ONCE, seen.sampled_us(loops), {"reads": count}, frame=line, explains=loops)
+        yield Finding(READS, READ_ONCE, exhibit, seen.sampled_us(loops), {"reads": count}, frame=line, explains=loops)
 
 
 def _loops(seen: Traced, reads: Mask) -> Intervals:

@@ -1,11 +1,13 @@
 """Stops that come now and then. The clock counts them in every step, and tracing does not lengthen them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.format.notes import Frame
 from stepscope.link.stacks import Activity
@@ -34,16 +36,19 @@ def collections(stage: Stage) -> Iterator[Finding]:
     if counters := stage.steps.counters:
         # Collections in a step that compiles are of the compiler's garbage.
         paused_us, site = counters["gc_us"] * (counters["compile_us"] == 0), stage.facts.get("collect_site")
-        yield from habit(stage, paused_us, COLLECTIONS, REMOVE_COLLECT if site else FREEZE, Frame.from_site(site))
+        remedy, exhibit = REMOVE_COLLECT if site else FREEZE, Exhibit(Shown.STEPS, ("gc",))
+        yield from habit(stage, paused_us, Finding(COLLECTIONS, remedy, exhibit, frame=Frame.from_site(site)))
 
 
 def checkpoints(stage: Stage) -> Iterator[Finding]:
     if counters := stage.steps.counters:
         frame = stage.line_of(Activity.CHECKPOINTS) or Frame.from_site(stage.facts.get("checkpoint_site"))
-        yield from habit(stage, counters["checkpoint_us"], CHECKPOINTS, SAVE_LESS, frame)
+        found = Finding(CHECKPOINTS, SAVE_LESS, Exhibit(Shown.STEPS, ("checkpoint",)), frame=frame)
+        yield from habit(stage, counters["checkpoint_us"], found)
 
 
-def habit(stage: Stage, stops_us: Floats, cause: Cause, remedy: Remedy, frame: Frame | None) -> Iterator[Finding]:
+def habit(stage: Stage, stops_us: Floats, finding: Finding) -> Iterator[Finding]:
+    """Gives the finding its cost, if these stops are a habit."""
     costs = stops_us[stage.steps.settled(stage.name)]
     if costs.max() > _ONE_OFF * costs.sum():
         costs = np.delete(costs, costs.argmax())
@@ -51,4 +56,6 @@ def habit(stage: Stage, stops_us: Floats, cause: Cause, remedy: Remedy, frame: F
         costs[paid[0]] = min(costs[paid[0]], np.median(costs[paid[1:]]))  # The first has its own warming up to do.
     if len(paid) >= HABIT:
         missed_us = costs.mean() - stops_us[stage.baseline].mean()
-        yield Finding(cause, remedy, costs.mean(), {"steps": len(paid)}, missed_us=missed_us, frame=frame)
+        yield replace(
+            finding, cost_us=costs.mean(), figures={**finding.figures, "steps": len(paid)}, missed_us=missed_us
+        )

@@ -9,6 +9,7 @@ from stepscope.analysis.grouping import grouped_sums
 from stepscope.analysis.intervals import Intervals, joined, length, subtraction
 from stepscope.analysis.time.bound import HOST_OVERHEAD
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
 from stepscope.format.step_log import BACKWARD, FORWARD, OTHER
@@ -74,6 +75,7 @@ def loops(seen: Traced) -> Iterator[Finding]:
             yield Finding(
                 LOOP,
                 {False: VECTORISE, True: FUSE_RECURRENCE, None: EITHER}[is_recurrent],
+                seen.layers_in(seen.inside(calls[chosen])),
                 cost_us,
                 figures | {"who": "A layer" if kind else "The program"},
                 seen.exposed_us(stretches, cost_us),
@@ -92,7 +94,8 @@ def whole_model(seen: Traced) -> Iterator[Finding]:
             COMPILE if seen.stage.idle_us is None else USE_GRAPHS,
         )
         exposed_us, layer = seen.exposed_us(stretches, cost_us), _holder_of_most(seen, tiny)
-        yield Finding(SPREAD, remedy, cost_us, {"calls": count}, exposed_us, layer=layer, explains=stretches)
+        exhibit = seen.named(Shown.OPERATORS, seen.timeline.calls[tiny])
+        yield Finding(SPREAD, remedy, exhibit, cost_us, {"calls": count}, exposed_us, layer=layer, explains=stretches)
 
 
 def _tiny_calls(seen: Traced) -> Mask:

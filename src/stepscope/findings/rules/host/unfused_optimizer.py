@@ -6,6 +6,7 @@ import numpy as np
 
 from stepscope.analysis.intervals import intersection, length_within, subtraction
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.traced import Traced
 from stepscope.format.about import Optimizer
@@ -73,6 +74,7 @@ def _of_type(seen: Traced, kind: str, updates: Times) -> Iterator[Finding]:
     remedy = remedy if can_fuse else FOREACH if facts["can_foreach"] else REWRITE
     figures = {"type": kind, "calls": calls, "tensors": tensors or None}
     frame = Frame.from_site(facts.get("site"))
+    exhibit, cost_us = seen.named(Shown.SPANS, updates), small_us + large_us
     yield Finding(
-        LOOP, remedy, small_us + large_us, figures, calls_us + passes_us, frame=frame, subject=kind, explains=whole
+        LOOP, remedy, exhibit, cost_us, figures, calls_us + passes_us, frame=frame, subject=kind, explains=whole
     )

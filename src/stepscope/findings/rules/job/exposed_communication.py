@@ -7,6 +7,7 @@ import numpy as np
 
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Job
+from stepscope.findings.exhibit import Exhibit, Shown
 from stepscope.findings.finding import Cause, Finding, Remedy
 
 _SMALL_BYTES = 256 * 1024  # Below this, a call costs its latency and not its size.
@@ -69,4 +70,4 @@ def exposed_communication(job: Job) -> Iterator[Finding]:
         remedy, figures["small_calls"] = JOIN, calls
     if any(row.wait_us is None or row.ranks < (row.group_size or 0) for row in own):
         remedy, figures["is_one_sided"] = remedy._replace(share=assumptions.UNMATCHED_EXCHANGES), True
-    yield Finding(EXPOSED, remedy, balance.exposed_us, figures, avoidable_us)
+    yield Finding(EXPOSED, remedy, Exhibit(Shown.COLLECTIVES, (name,)), balance.exposed_us, figures, avoidable_us)

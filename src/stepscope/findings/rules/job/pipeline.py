@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Job
+from stepscope.findings.exhibit import of_ranks
 from stepscope.findings.finding import Cause, Finding, Remedy
 
 _UNEVEN = 1.2  # The longest stage's work, over the mean.
@@ -31,6 +32,8 @@ def pipeline(job: Job) -> Iterator[Finding]:
     work_us = {row.rank: (row.forward_us or 0) + (row.backward_us or 0) for row in rows}
     busiest = max(rows, key=lambda row: work_us[row.rank])
     own_us, mean_us = work_us[busiest.rank], sum(work_us.values()) / len(rows)
+    exhibit, bubble_us = of_ranks(busiest.rank), min(row.bubble_us or 0 for row in rows)
     if own_us > _UNEVEN * mean_us:
-        yield Finding(UNEVEN, MOVE_LAYERS, own_us - mean_us, {"own": own_us, "mean": mean_us}, rank=busiest.rank)
-    yield Finding(BUBBLE, MORE_MICRO_BATCHES, min(row.bubble_us or 0 for row in rows), {"busiest": busiest.rank})
+        figures = {"own": own_us, "mean": mean_us}
+        yield Finding(UNEVEN, MOVE_LAYERS, exhibit, own_us - mean_us, figures, rank=busiest.rank)
+    yield Finding(BUBBLE, MORE_MICRO_BATCHES, exhibit, bubble_us, {"busiest": busiest.rank})

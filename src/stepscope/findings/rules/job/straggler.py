@@ -9,6 +9,7 @@ import numpy as np
 from stepscope.analysis.time.bound import HOST_OVERHEAD
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Job
+from stepscope.findings.exhibit import of_ranks
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.rules.compile.recompiles import RECOMPILATION
 from stepscope.findings.rules.host.stops import CHECKPOINTS, COLLECTIONS
@@ -126,13 +127,8 @@ def _taking_turns(job: Job) -> Iterator[Finding]:
         waited_us = float(balance.blocked_us.mean()) - balance.exposed_us if balance.traced else seen_us
         cost_us, figures = min(waited_us, uneven * balance.own_us.mean()), {"times": times.max(), "steps": times.sum()}
         if uneven > _jitter(job, 0):
-            yield Finding(
-                TURNS,
-                EVEN_STEPS,
-                cost_us,
-                figures,
-                rank=balance.ranks[times.argmax()],
-            )
+            rank = balance.ranks[times.argmax()]
+            yield Finding(TURNS, EVEN_STEPS, of_ranks(rank), cost_us, figures, rank=rank)
 
 
 def _late(job: Job, lag: Lag) -> Iterator[Finding]:
@@ -165,7 +161,8 @@ def _late(job: Job, lag: Lag) -> Iterator[Finding]:
         (SHARE_OUT, own_us.max() - own_us.mean()) if batches else (MEND_CAUSE if cause else by_phase, lag.lead_us)
     )
     layer, frame = (cause.layer, cause.frame) if cause else (None, None)
-    yield Finding(LATE, remedy, cost_us, figures, rank=balance.ranks[slowest], layer=layer, frame=frame)
+    exhibit = of_ranks(*sorted(slow))
+    yield Finding(LATE, remedy, exhibit, cost_us, figures, rank=balance.ranks[slowest], layer=layer, frame=frame)
 
 
 def _uneven_batches(job: Job, lag: Lag) -> dict[str, object]:

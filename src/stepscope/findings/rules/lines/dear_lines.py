@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import on_line
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.make_up import MakeUp
 from stepscope.findings.rules.host.python_time import MOVE_IT, PYTHON
@@ -53,7 +54,10 @@ def dear_lines(stage: Stage, others: list[Finding]) -> Iterator[Finding]:
         cost_us = spot.us - sum(each.cost_us or 0 for each in others if each.frame and each.frame[:2] in inside)
         if spot.is_sure and cost_us >= max(_SMALLEST_SHARE * stage.step_us, MOST * spot.us):
             figures = spot.figures | {"share": cost_us / stage.step_us}
-            yield Finding(*_named(spot, make_up), cost_us, figures, frame=spot.frame, subject=str(spot.call))
+            cause, remedy = _named(spot, make_up)
+            yield Finding(
+                cause, remedy, on_line(spot.frame), cost_us, figures, frame=spot.frame, subject=str(spot.call)
+            )
 
 
 def _named(spot: Spot, make_up: MakeUp) -> tuple[Cause, Remedy]:

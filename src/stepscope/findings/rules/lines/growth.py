@@ -7,6 +7,7 @@ import numpy as np
 from stepscope.analysis.lines.samples import Sampled, total_us
 from stepscope.findings import assumptions
 from stepscope.findings.evidence import Stage
+from stepscope.findings.exhibit import in_phase
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.format.notes import Frame
 from stepscope.format.step_log import BACKWARD, FORWARD, OTHER, PHASES
@@ -58,7 +59,7 @@ def growth(stage: Stage) -> Iterator[Finding]:
                 figures |= {"so_far": so_far_us, "doubled": so_far_us * (2 if in_epoch else 4)}
                 figures["span"] = "each epoch" if in_epoch else "the run"
                 remedy = DETACH if phase == BACKWARD else APPEND
-                yield Finding(GROWTH, remedy, cost_us, figures, frame=frame, subject=name)
+                yield Finding(GROWTH, remedy, in_phase(phase), cost_us, figures, frame=frame, subject=name)
                 break
 
 

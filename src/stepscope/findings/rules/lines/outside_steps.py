@@ -8,6 +8,7 @@ from stepscope.analysis.lines.parts import job_rows
 from stepscope.analysis.lines.samples import Samples, samples_of
 from stepscope.analysis.recording import Recording
 from stepscope.findings import assumptions
+from stepscope.findings.exhibit import Exhibit, Shown, on_line
 from stepscope.findings.finding import Cause, Finding, Remedy
 from stepscope.findings.rules.compile.recompiles import FIX_SHAPES
 from stepscope.findings.rules.host.stops import SAVE_LESS
@@ -62,9 +63,9 @@ def outside_steps(recording: Recording) -> Iterator[Finding]:
         ]
         for spot in spots(rows, samples.path, trunk)[:_MOST_SPOTS]:
             if spot.is_sure and spot.us >= smallest * job_us:
-                figures = spot.figures | {"job": job_us}
+                figures, exhibit = spot.figures | {"job": job_us}, on_line(spot.frame)
                 yield Finding(
-                    *_named(spot, part), spot.us, figures, part=part, frame=spot.frame, subject=str(spot.call)
+                    *_named(spot, part), exhibit, spot.us, figures, part=part, frame=spot.frame, subject=str(spot.call)
                 )
     yield from _evaluation(recording, samples, job_us) if samples.rows else ()
 
@@ -97,4 +98,7 @@ def _evaluation(recording: Recording, samples: Samples, job_us: float) -> Iterat
             }
             frame = next((spot.call for spot in spots(rows, samples.path, training)), None)
             last_us = total_us / rounds  # One must stay.
-            yield Finding(EVALUATION, EVALUATE_LESS, total_us, figures, total_us - last_us, frame=frame, subject=stage)
+            exhibit = Exhibit(Shown.JOB, (stage,))
+            yield Finding(
+                EVALUATION, EVALUATE_LESS, exhibit, total_us, figures, total_us - last_us, frame=frame, subject=stage
+            )

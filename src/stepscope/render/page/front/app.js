@@ -1,214 +1,221 @@
 // The frame around the views: which one shows, for which stage and rank, and in which theme.
-//
-// A view is a module in `views/` whose default export has:
-//   title, order      its place in the menu
-//   render(page)      its elements, or a promise of them
-//   ofRank            true if it needs the chosen rank's own tables
-//   isOffered(job)    optional: false keeps it out of the menu
-//   evidence(finding, page)  optional: the choices with which it shows that finding's evidence
 
-import { isTyping } from "./lib/canvas.js";
 import { fill, h, hideTip } from "./lib/dom.js";
 import { ranges } from "./lib/format.js";
 import { unpack } from "./lib/parts.js";
-import { empty, select } from "./lib/widgets.js";
+import { carried, ownAddress, Place } from "./lib/place.js";
+import { isTyping } from "./lib/viewport.js";
+import { empty, isAbsent, link, select } from "./lib/widgets.js";
 
 const SYSTEM_IS_DARK = matchMedia("(prefers-color-scheme: dark)");
 document.documentElement.dataset.theme = SYSTEM_IS_DARK.matches ? "dark" : "light";
 
-/** Shows a source's page in `root`. `heading` stands in place of the run's name. Aborting `signal` ends it. */
-export async function mount(root, source, { heading, signal } = {}) {
-  const parts = new Map();
-  const part = (name) => {
-    if (!parts.has(name)) parts.set(name, source.bytes(name).then(unpack));
-    parts.get(name).catch(() => parts.delete(name));
-    return parts.get(name);
-  };
-  const [job] = await part("summary");
-  const modules = await Promise.all(
-    job.views.map(async (path) => ({ id: path.match(/(\w+)\.js$/)[1], ...(await source.module(path)).default })),
-  );
+/**
+ * Shows a source's page in `root`. `heading` stands in place of the run's name. Aborting `signal` ends it.
+ * @param {HTMLElement} root
+ * @param {Source} source
+ * @param {{heading?: Child, signal?: AbortSignal, address?: Address}} options
+ */
+export async function mount(root, source, { heading, signal, address = ownAddress } = {}) {
+  const part = partsOf(source);
+  const [{ label, colours, report, views: paths }] = await part("frame");
+  const views = await viewsOf(source, paths, report);
   if (signal?.aborted) return;
-  const views = modules.filter((view) => view.isOffered?.(job) ?? true).sort((a, b) => a.order - b.order);
-  for (const [phase, value] of Object.entries(job.colours))
-    document.documentElement.style.setProperty(`--${phase}`, value);
+  for (const [phase, value] of Object.entries(colours)) document.documentElement.style.setProperty(`--${phase}`, value);
 
-  const tabs = views.map((view, index) =>
-    h("button", { onclick: () => go(view.id), "aria-keyshortcuts": (index + 1) % 10 }, view.title),
+  const place = new Place(address, signal, show);
+  const tabs = views.map(({ id, title }, index) =>
+    h("button", { onclick: () => openView(id), "aria-keyshortcuts": index < 10 ? (index + 1) % 10 : null }, title),
   );
-  const pickers = h(".pickers");
-  const main = h("main");
-  let choices = choicesInAddress();
+  const [pickers, main] = [h(".pickers"), h("main")];
   let leaving = new AbortController();
+  let now = { view: views[0], stage: null, rank: 0 };
 
-  /** Opens a view. The stage and rank carry over, and any other choice is that view's own. */
-  function go(view, chosen = {}) {
-    choices = { stage: choices.stage, rank: choices.rank, ...chosen, view };
-    writeAddress("pushState", choices);
-    scrollTo(0, 0);
+  function move(choices) {
+    place.choices.view ??= now.view.id;
+    place.move(choices);
+    if (choices.view !== now.view.id) scrollTo(0, 0);
     show();
   }
 
-  /** Keeps a view's own choices in the address, so that a link or a change of theme leads back to them. */
-  function remember(chosen) {
-    writeAddress("replaceState", Object.assign(choices, chosen));
+  function openView(view) {
+    const last = (view === now.view.id ? place.choices : place.lastIn.get(view)) ?? {};
+    const choices = { ...last, view, finding: null };
+    move(carried(choices, report ? whereIn(report, last) : {}, { stage: now.stage, rank: now.rank }));
   }
 
   async function show() {
     leaving.abort();
     leaving = new AbortController();
     hideTip();
-    const view = views.find(({ id }) => id === choices.view) ?? views[0];
-    let done;
+    const view = views.find(({ id }) => id === place.choices.view) ?? views[0];
+    now = { ...now, ...(report && whereIn(report, place.choices)), view };
+    const { stage, rank } = now;
+    const shown = Promise.withResolvers();
+    const finding = findingOnShow(report, place.choices, now);
+    /** @type {Page} */
     const page = {
-      job,
-      views,
-      source,
-      part,
-      go,
-      remember,
-      choices,
+      ...{ report, label, views, stage, rank, part, finding },
+      phases: Object.keys(colours),
+      get choices() {
+        return place.choices;
+      },
+      evidence: (kind) => (finding?.row.evidence_in === kind ? finding : null),
+      go: (to) => move({ stage: stage ?? "", rank, ...to }),
+      remember: (chosen) => page.signal.aborted || place.remember(chosen),
+      change(chosen) {
+        place.remember(chosen);
+        show();
+      },
       signal: leaving.signal,
-      phases: Object.keys(job.colours),
-      shown: new Promise((resolve) => (done = resolve)),
+      shown: shown.promise,
     };
-    tabs.forEach((tab, index) => tab.setAttribute("aria-current", views[index] === view && "page"));
-    main.setAttribute("aria-busy", true);
-    let content;
-    try {
-      if (job.tables) await narrow(page);
-      if (page.signal.aborted) return;
-      if (job.tables) showPickers(page, view);
-      content = view.ofRank && !page.hasDetail ? page.leftOut("tables") : await view.render(page);
-    } catch (error) {
-      console.error(error);
-      content = empty("This view could not be shown", error.message);
-    }
+    const refocus = focusKeeper(root);
+    for (const [index, tab] of tabs.entries()) tab.ariaCurrent = views[index] === view ? "page" : null;
+    if (report) showPickers();
+    main.ariaBusy = "true";
+    const content = await contentOf(page, view, source);
     if (page.signal.aborted) return;
-    if (main.contains(document.activeElement)) tabs[views.indexOf(view)].focus();
-    fill(main, content).removeAttribute("aria-busy");
+    fill(main, finding && evidenceBanner(page, finding), content).ariaBusy = null;
     main.dataset.view = view.id;
-    done();
+    // The evidence comes first, wherever the view would put it.
+    const marked = finding && main.querySelector(".marked")?.closest("main > .card");
+    if (marked) main.firstChild.after(marked);
+    shown.resolve(undefined);
+    refocus(tabs[views.indexOf(view)]);
+    tabs[views.indexOf(view)].scrollIntoView({ block: "nearest", inline: "nearest" });
+    main.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
   }
 
-  function showPickers(page, view) {
-    const focused = pickers.contains(document.activeElement) && document.activeElement.ariaLabel;
+  function showPickers() {
+    const { stage, rank, view } = now;
+    const stages = report.stages[report.ranks.indexOf(rank)];
+    const pick = (to) => move(carried({ ...place.choices, view: view.id }, { stage, rank }, { stage, rank, ...to }));
+    const named = stages.map((each) => [each, each ?? "outside steps"]);
+    const numbered = report.ranks.map((each) => [each, each]);
     fill(
       pickers,
-      page.stages.length > 0 &&
-        select(
-          "Stage",
-          page.stages.map((stage) => [stage, stage ?? "outside steps"]),
-          page.stage,
-          (stage) => go(view.id, { stage: stage ?? "" }),
-        ),
-      job.ranks.length > 1 &&
-        select(
-          "Rank",
-          job.ranks.map((rank) => [rank, rank]),
-          page.rank,
-          (rank) => go(view.id, { rank }),
-        ),
+      report.is_live && h("span.live", { title: "The run was still going when this was read" }, "live"),
+      stages.some(Boolean) && select("Stage", named, stage, (chosen) => pick({ stage: chosen })),
+      numbered.length > 1 && select("Rank", numbered, rank, (chosen) => pick({ rank: chosen })),
     );
-    if (focused) pickers.querySelector(`[aria-label=${focused}]`)?.focus();
   }
 
-  const setTheme = (isDark) => {
-    document.documentElement.dataset.theme = isDark ? "dark" : "light";
-    show();
-  };
-  const switchTheme = () => setTheme(document.documentElement.dataset.theme !== "dark");
-  SYSTEM_IS_DARK.addEventListener("change", () => setTheme(SYSTEM_IS_DARK.matches), { signal });
-  addEventListener(
-    "popstate",
-    () => {
-      choices = choicesInAddress();
-      show();
-    },
-    { signal },
-  );
-  document.addEventListener(
-    "keydown",
-    (event) => {
-      if (isTyping(event) || event.ctrlKey || event.metaKey || event.altKey) return;
-      if (/^\d$/.test(event.key)) tabs[(Number(event.key) + 9) % 10]?.click();
-      if (event.key === "/" && main.querySelector("[type=search]")) {
-        event.preventDefault();
-        main.querySelector("[type=search]").focus();
-      }
-    },
-    { signal },
-  );
-  signal?.addEventListener("abort", () => leaving.abort());
+  function onkeydown(event) {
+    if (isTyping(event) || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (/^\d$/.test(event.key)) tabs[(Number(event.key) + 9) % 10]?.click();
+    if (event.key === "/") {
+      event.preventDefault();
+      /** @type {HTMLElement} */ (main.querySelector("[type=search]"))?.focus();
+    }
+  }
 
-  const theme = h(
-    "button.theme",
-    { onclick: switchTheme, "aria-label": "Switch between light and dark", title: "Light or dark" },
-    h("i"),
-  );
-  fill(
-    root,
-    masthead(
-      heading ?? h("h1", { title: job.label }, job.label),
-      pickers,
-      theme,
-      h("nav", { "aria-label": "Views" }, tabs),
-    ),
-    main,
-  );
+  document.addEventListener("keydown", onkeydown, { signal });
+  signal?.addEventListener("abort", () => leaving.abort());
+  const menu = h("nav", { "aria-label": "Views" }, views.length > 1 && tabs);
+  fill(root, masthead(heading ?? h("h1", { title: label }, label), pickers, themeButton(show, signal), menu), main);
   await show();
 }
 
 export function masthead(...children) {
-  const logo = h(
-    ".logo",
-    ["data", "forward", "backward"].map((phase) => h("i", { style: { background: `var(--${phase}, var(--bar))` } })),
+  const bars = ["data", "forward", "backward"].map((phase) =>
+    h("i", { style: { background: `var(--${phase}, var(--bar))` } }),
   );
-  return h("header.masthead", h(".brand", logo, "stepscope"), children);
+  return h("header.masthead", h(".brand", h(".logo", bars), "stepscope"), children);
 }
 
-/** Gives a report's page its rank and stage, and the tables of those. */
-async function narrow(page) {
-  const { job, choices, source } = page;
-  page.rank = job.ranks.find((rank) => String(rank) === String(choices.rank)) ?? job.first_rank;
-  page.hasDetail = job.ranks.length > 0 && source.holds(`tables-${page.rank}`);
-  page.detail = page.hasDetail ? (await page.part(`tables-${page.rank}`))[0] : { tables: {} };
-  const tables = { ...job.tables, ...page.detail.tables };
-  page.ofRank = (name) => (tables[name] ?? []).filter((row) => (row.rank ?? page.rank) === page.rank);
-  page.stages = [...new Set(["stages", "operators", "kernels"].flatMap(page.ofRank).map((row) => row.stage))];
-  const wanted = choices.stage === "" ? null : choices.stage;
-  page.stage = page.stages.includes(wanted)
-    ? wanted
-    : page.stages.includes("train")
-      ? "train"
-      : (page.stages[0] ?? null);
-  page.rows = (name) => page.ofRank(name).filter((row) => row.stage === page.stage);
-  const ownPage = `stepscope report --html page.html RUN/rank-${page.rank}`;
-  page.onOtherRanks = (name) =>
-    page.detail.on_other_ranks.includes(name)
-      ? empty(
-          `Only other ranks have rows in ${name}`,
-          `Rank ${page.rank} recorded none, or the job has too many ranks to keep that table for each. A page of its own shows all that it has.`,
-          ownPage,
-        )
-      : null;
-  page.leftOut = (kind) => {
-    const held = job.ranks.filter((rank) => source.holds(`${kind}-${rank}`));
-    return empty(
-      `This file leaves out the ${kind} of rank ${page.rank}`,
-      `To stay small, it holds the ${kind} of ${held.length === 1 ? "rank" : "ranks"} ${ranges(held) || "none"}. Make a page of this rank's folder or trace, or use the tab in TensorBoard.`,
-      ownPage,
-    );
+/** Each part is unpacked once, unless that fails. */
+function partsOf(source) {
+  const parts = new Map();
+  return (name) => {
+    if (!parts.has(name)) parts.set(name, source.bytes(name).then(unpack));
+    parts.get(name).catch(() => parts.delete(name));
+    return parts.get(name);
   };
 }
 
-const choicesInAddress = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+/** @returns {Promise<View<unknown>[]>} */
+async function viewsOf(source, paths, report) {
+  const load = async (path) => ({ id: path.match(/(\w+)\.js$/)[1], ...(await source.module(path)).default });
+  const views = await Promise.all(paths.map(load));
+  return views.filter((view) => view.isOffered?.(report) ?? true).sort((a, b) => a.order - b.order);
+}
 
-function writeAddress(method, choices) {
-  const query = new URLSearchParams(Object.entries(choices).filter(([, value]) => value != null));
-  try {
-    history[method](null, "", `${location.href.split("#")[0]}#${query}`);
-  } catch {
-    // A notebook's frame has no address of its own, and some browsers limit how often one may change.
+/**
+ * The rank and stage that an address names, or else those that the terminal would show.
+ * @param {Summary} report
+ */
+function whereIn(report, choices) {
+  const rank = report.ranks.find((each) => String(each) === choices.rank) ?? report.first_rank;
+  const stages = report.stages[report.ranks.indexOf(rank)];
+  const wanted = [choices.stage === "" ? null : choices.stage, report.first_stage, stages[0]];
+  return { rank, stage: wanted.find((each) => stages.includes(each)) };
+}
+
+/** @param {Summary} report */
+function findingOnShow(report, choices, { view, stage, rank }) {
+  const finding = report?.findings[Number(choices.finding) - 1];
+  const at = finding?.evidence;
+  return at?.view === view.id && (at.stage ?? stage) === stage && (at.rank ?? rank) === rank ? finding : null;
+}
+
+/**
+ * @param {Page} page
+ * @param {View<unknown>} view
+ */
+async function contentOf(page, view, source) {
+  const name = view.ofRank ? `${view.id}-${page.rank}` : view.id;
+  if (!source.holds(name)) {
+    const held = page.report.ranks.filter((rank) => source.holds(`${view.id}-${rank}`));
+    return empty({
+      absent: `This file leaves out rank ${page.rank}`,
+      why: `To stay small, it holds this view of ${held.length === 1 ? "rank" : "ranks"} ${ranges(held)}. This command makes a page that has it.`,
+      command: page.report.page_of_rank.replace("RANK", String(page.rank)),
+    });
   }
+  try {
+    const sheet = (await page.part(name)).find(
+      (each) => !("stage" in each && page.report) || each.stage === page.stage,
+    );
+    return isAbsent(sheet) ? empty(sheet) : await view.render(page, sheet);
+  } catch (error) {
+    console.error(error);
+    return empty({ absent: "This view could not be shown", why: error.message });
+  }
+}
+
+/**
+ * @param {Page} page
+ * @param {FindingCard} finding
+ */
+function evidenceBanner(page, { row, evidence }) {
+  return h(
+    ".evidence",
+    h("p", h("b", `${evidence.finding}. ${row.title}. `), row.evidence),
+    link("← The finding", () => page.go({ view: "answer", finding: evidence.finding })),
+    link("Show everything", () => page.change({ finding: null })),
+  );
+}
+
+/** Returns what gives the focus back, after a redraw, to the control that had it. */
+function focusKeeper(root) {
+  const focused = document.activeElement;
+  const nameOf = (element) => `${element.tagName} ${element.ariaLabel ?? element.textContent}`;
+  if (focused === root || !root.contains(focused)) return () => {};
+  return (otherwise) => {
+    if (document.activeElement !== document.body) return;
+    const again = [...root.querySelectorAll(focused.tagName)].find((each) => nameOf(each) === nameOf(focused));
+    (again ?? otherwise).focus({ preventScroll: true });
+  };
+}
+
+function themeButton(redraw, signal) {
+  const { dataset } = document.documentElement;
+  const setTheme = (isDark) => {
+    dataset.theme = isDark ? "dark" : "light";
+    redraw();
+  };
+  SYSTEM_IS_DARK.addEventListener("change", () => setTheme(SYSTEM_IS_DARK.matches), { signal });
+  const words = { "aria-label": "Switch between light and dark", title: "Light or dark" };
+  return h("button.theme", { onclick: () => setTheme(dataset.theme !== "dark"), ...words }, h("i"));
 }

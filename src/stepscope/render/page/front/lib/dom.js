@@ -1,13 +1,16 @@
 // Elements. Nothing here or elsewhere parses a string as HTML, so users' names stay text.
 
-/** `h("td.number", {title}, ...children)`. The attributes may be left out, and so are null and false children. */
+/**
+ * `h("td.number", {title}, ...children)`. The attributes may be left out, and so are null and false children.
+ * @returns {HTMLElement}
+ */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
   element.classList.add(...classes);
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
-    if (name === "style") Object.entries(value).forEach(([key, setting]) => element.style.setProperty(key, setting));
+    if (name === "style") for (const [key, setting] of Object.entries(value)) element.style.setProperty(key, setting);
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value != null) element.setAttribute(name, value);
   }

@@ -26,19 +26,22 @@ function scaled(units, plain) {
   });
 }
 
+/** @type {[string, number][]} */
 export const TIME_UNITS = [
   ["h", 3600e6],
   ["min", 60e6],
   ["s", 1e6],
   ["ms", 1e3],
 ];
+/** @type {[string, number][]} */
 export const SIZE_UNITS = [
   ["TB", 1e12],
   ["GB", 1e9],
   ["MB", 1e6],
   ["kB", 1e3],
 ];
-const FLOP_UNITS = [
+/** @type {[string, number][]} */
+export const FLOP_UNITS = [
   ["PFLOP", 1e15],
   ["TFLOP", 1e12],
   ["GFLOP", 1e9],
@@ -53,6 +56,9 @@ export const flops = scaled(FLOP_UNITS, (value) => `${fixed(value, 0)} FLOP`);
 export const percent = measured((fraction, digits = 0) => `${fixed(fraction * 100, digits)}%`);
 export const count = measured((value) => GROUPED.format(value));
 export const number = measured((value) => (value >= 1000 ? count(Math.round(value)) : threeDigits(value)));
+export const howMany = measured((value) =>
+  value >= 9.95 ? count(Number(fixed(value, 0))) : String(Number(value.toPrecision(2))),
+);
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const perSecond = (format) => measured((value) => `${format(value)}/s`);
 export const signed = (format) =>
@@ -71,3 +77,8 @@ export function ranges(numbers) {
 
 /** The name that a row's layer goes by. */
 export const layerName = (model, name) => (name == null ? "(no layer)" : name || model);
+
+export const fileName = (path) => path.split(/[/\\]/).at(-1);
+
+/** What a search box asks for. Spaces at its ends come from pasting. */
+export const query = (typed) => (typed ?? "").trim().toLowerCase();

@@ -2,14 +2,17 @@
 
 import { known } from "./format.js";
 
-const picker = (key) => (typeof key === "function" ? key : (row) => row[key]);
+export const picker = (key) => (typeof key === "function" ? key : (row) => row[key]);
 
 export function total(rows, key) {
   return rows.map(picker(key)).reduce((sum, value) => (known(value) ? sum + value : sum), 0);
 }
 
 export function largest(rows, key) {
-  return rows.map(picker(key)).reduce((most, value) => (value > most ? value : most), 0);
+  return rows
+    .map(picker(key))
+    .filter(known)
+    .reduce((most, value) => Math.max(most, value), 0);
 }
 
 export function grouped(rows, key) {

@@ -1,31 +1,40 @@
-// A table that sorts, searches, and draws only as many rows as are asked for.
+// A table that sorts, searches, and draws only as many rows as are asked for. The address keeps all three.
 
 import { fill, h } from "./dom.js";
-import { count, known, text } from "./format.js";
-import { largest } from "./rows.js";
-import { meter, searchBox, toolbar } from "./widgets.js";
+import { count, known, query, text } from "./format.js";
+import { largest, picker } from "./rows.js";
+import { link, meter, searchBox, toolbar } from "./widgets.js";
 
-const getter = (key) => (typeof key === "function" ? key : (row) => row[key]);
+const COLLATOR = new Intl.Collator("en", { numeric: true });
+const MORE_ROWS = 200;
 
-/** A column of text. `key` is a field's name or a function of the row. */
-export const words = (label, key, options) => ({ label, value: getter(key), format: text, isText: true, ...options });
+/** @type {<Row>(label: string, key: Field<Row>, options?: Partial<Column<Row>>) => Column<Row>} */
+export const words = (label, key, options) => ({ label, value: picker(key), format: text, isText: true, ...options });
 
-/** The column of names, which takes the room that the others leave. */
+/** @type {typeof words} */
 export const names = (label, key, options) => words(label, key, { isWide: true, ...options });
 
-/** A column of numbers. With `bar`, a colour, each is drawn against the largest. */
-export const numbers = (label, key, format, options) => ({ label, value: getter(key), format, ...options });
+/** @type {<Row>(label: string, key: Field<Row>, format: Column<Row>["format"], options?: Partial<Column<Row>>) => Column<Row>} */
+export const numbers = (label, key, format, options) => ({ label, value: picker(key), format, ...options });
 
-/** `sort` is the label of the column to start by. A column in which nothing was measured is left out. */
-export function table(rows, allColumns, { sort, search, query = "", limit = 50 } = {}) {
-  const columns = allColumns.filter((column) => column && rows.some((row) => known(column.value(row))));
+/**
+ * The columns in which something was measured, with headings that sort.
+ * @param {Page} page
+ * @param {Column<unknown>[]} all
+ */
+export function columnsOf(page, sortKey, rows, all, { sort = null, redraw }) {
+  const columns = all.filter((column) => column && rows.some((row) => known(column.value(row))));
   const scales = columns.map((column) => column.bar && largest(rows, (row) => Math.abs(column.value(row))));
-  const state = {
-    column: columns.find((column) => column.label === sort),
-    reversed: false,
-    limit,
-    query: query.toLowerCase(),
+  const order = () => {
+    const [, minus, label] = (page.choices[sortKey] ?? "").match(/^(-?)(.*)$/s);
+    const chosen = columns.find((column) => column.label === label);
+    return { column: chosen ?? columns.find((column) => column.label === sort), isReversed: Boolean(chosen && minus) };
   };
+  function sortBy(column) {
+    const now = order();
+    page.remember({ [sortKey]: (now.column === column && !now.isReversed ? "-" : "") + column.label });
+    redraw();
+  }
   const headers = columns.map((column) =>
     h(
       `th.${style(column)}${column.bar ? ".over-meter" : ""}`,
@@ -33,83 +42,86 @@ export function table(rows, allColumns, { sort, search, query = "", limit = 50 }
       h("button", { onclick: () => sortBy(column) }, column.label),
     ),
   );
-  const body = h("tbody");
-  const footer = h(".more");
+  return {
+    columns,
+    head: h("thead", h("tr", headers)),
+    cells: (row) => columns.map((column, index) => cell(row, column, scales[index])),
+    /** Shows the order in the headings, and returns what puts rows in it. */
+    sorter() {
+      const { column, isReversed } = order();
+      for (const [index, header] of headers.entries()) {
+        const direction = !column?.isText === isReversed ? "ascending" : "descending";
+        header.ariaSort = columns[index] === column ? direction : "none";
+      }
+      return (some) => (column ? some.toSorted(comparison(column, isReversed)) : some);
+    },
+  };
+}
 
-  function sortBy(column) {
-    Object.assign(state, { column, reversed: state.column === column && !state.reversed });
-    draw();
-  }
-
-  function cell(row, column, index) {
-    const value = column.value(row);
-    const shown = column.cell ? column.cell(row) : column.format(value);
-    const colour = typeof column.bar === "function" ? column.bar(row) : column.bar;
-    return h(
-      `td.${style(column)}`,
-      { title: column.isText ? value : null },
-      colour ? meter(shown, Math.abs(value) / scales[index], colour) : shown,
-    );
-  }
+/**
+ * `id` sets its choices apart from those of a view's other tables. `sort` is the label to start by.
+ * Rows that are `marked` stand out, and the first of them is never left off. `onlyMarked` hides the others.
+ * @template Row
+ * @param {Page} page
+ * @param {Row[]} rows
+ * @param {(Column<NoInfer<Row>> | false)[]} all
+ * @param {{id?: string, sort?: string, search?: boolean, limit?: number, marked?: (row: Row) => unknown, onlyMarked?: boolean}} options
+ */
+export function table(page, rows, all, { id, sort, search, limit = 50, marked, onlyMarked } = {}) {
+  const key = (name) => (id ? `${id}-${name}` : name);
+  const wanted = all.filter((column) => column !== false);
+  const { columns, head, cells, sorter } = columnsOf(page, key("sort"), rows, wanted, { sort, redraw: draw });
+  const [body, footer] = [h("tbody"), h(".more")];
 
   function draw() {
+    const sought = search ? query(page.choices[key("search")]) : "";
+    const most = Number(page.choices[key("rows")]) || limit;
     const matches = (row) =>
-      columns.some(
-        (column) =>
-          column.isText &&
-          String(column.value(row) ?? "")
-            .toLowerCase()
-            .includes(state.query),
-      );
-    const found = state.query ? rows.filter(matches) : [...rows];
-    if (state.column) found.sort(comparison(state.column, state.reversed));
-    columns.forEach((column, index) =>
-      headers[index].setAttribute(
-        "aria-sort",
-        column !== state.column ? "none" : !column.isText === state.reversed ? "ascending" : "descending",
-      ),
-    );
+      columns.some((each) => each.isText && query(String(each.value(row) ?? "")).includes(sought));
+    const found = sorter()(rows.filter((row) => (!sought || matches(row)) && (!marked || !onlyMarked || marked(row))));
+    const first = marked && !onlyMarked ? found.findIndex(marked) : -1;
+    const shown = found.filter((_, index) => index < most || index === first);
     fill(
       body,
-      found.slice(0, state.limit).map((row) =>
-        h(
-          "tr",
-          columns.map((column, index) => cell(row, column, index)),
-        ),
-      ),
+      shown.map((row) => h(marked?.(row) ? "tr.marked" : "tr", cells(row))),
     );
     const showMore = () => {
-      state.limit += 200;
+      page.remember({ [key("rows")]: most + MORE_ROWS });
       draw();
     };
     fill(
       footer,
       !found.length && h("span.note", "Nothing matches."),
-      found.length > state.limit && [
-        h("span.note", `${count(state.limit)} of ${count(found.length)} rows`),
-        h("button.link", { onclick: showMore }, "Show more"),
+      found.length > shown.length && [
+        h("span.note", `${count(shown.length)} of ${count(found.length)} rows`),
+        link("Show more", showMore),
       ],
     );
   }
 
   draw();
-  const box =
-    search &&
-    searchBox(search, query, (typed) => {
-      state.query = typed;
-      draw();
-    });
-  return h("", box && toolbar(box), h(".scrolls", h("table", h("thead", h("tr", headers)), body)), footer);
+  const box = search && toolbar(searchBox(page, key("search"), "Search", draw));
+  return h("", box, h(".scrolls", h("table", head, body)), footer);
 }
 
-const style = (column) => (column.isWide ? "name" : column.isText ? "words" : "number");
+function cell(row, column, scale) {
+  const value = column.value(row);
+  const shown = column.cell ? column.cell(row) : column.format(value);
+  const colour = typeof column.bar === "function" ? column.bar(row) : column.bar;
+  const content = colour ? meter(shown, Math.abs(value) / scale, colour) : shown;
+  return h(`td.${style(column)}`, { title: column.isText && !column.wraps ? value : null }, content);
+}
+
+const style = (column) =>
+  (column.isWide ? "name" : column.isText ? "words" : "number") + (column.wraps ? ".wraps" : "");
 
 /** Names go up and numbers down. What was not measured comes last either way. */
-function comparison(column, reversed) {
-  const collator = new Intl.Collator("en", { numeric: true });
+function comparison(column, isReversed) {
   return (first, second) => {
     const [a, b] = [column.value(first), column.value(second)];
-    if (!known(a) || !known(b)) return known(b) - known(a);
-    return (column.isText ? collator.compare(a, b) : b - a) * (reversed ? -1 : 1);
+    if (!known(a) || !known(b)) return Number(known(b)) - Number(known(a));
+    return (
+      (typeof a === "string" ? COLLATOR.compare(a, b) : (b - a) * (column.isText ? -1 : 1)) * (isReversed ? -1 : 1)
+    );
   };
 }

@@ -1,8 +1,7 @@
 // The pieces that views are built from.
 
 import { h, share } from "./dom.js";
-import { known, number, percent } from "./format.js";
-import { total } from "./rows.js";
+import { fileName, layerName, percent } from "./format.js";
 
 export const note = (...children) => h("p.note", children);
 export const code = (text) => h("code", text);
@@ -10,6 +9,7 @@ export const code = (text) => h("code", text);
 export const withCode = (text) => text.split(/`([^`]+)`/).map((piece, place) => (place % 2 ? code(piece) : piece));
 export const link = (label, onclick) => h("button.link", { onclick }, label);
 export const toolbar = (...children) => h(".toolbar", children);
+export const caution = (...children) => h("p.caution", children);
 export const swatch = (colour) => h("i.swatch", { style: { background: `var(--${colour})` } });
 export const legend = (...entries) =>
   h(
@@ -17,153 +17,128 @@ export const legend = (...entries) =>
     entries.map(([colour, label]) => h("span", swatch(colour), label ?? colour)),
   );
 
+/** A `Phrase` from Python. Without one there is no paragraph. */
+export const spoken = (phrase, selector = "p") =>
+  phrase.length > 0 &&
+  h(
+    selector,
+    phrase.map(([words, tone]) => h(tone ? `span.${tone}` : "span", words)),
+  );
+
+/** @param {Page} page */
+export function lineLink(page, file, line, label = `${fileName(file ?? "")}:${line}`, place = {}) {
+  if (file == null) return label;
+  const element = page.report.has_source
+    ? link(label, () => page.go({ view: "source", file, line, ...place }))
+    : h("span", label);
+  return Object.assign(element, { title: `${file}:${line}` });
+}
+
+/** @param {Page} page */
+export const layerLink = (page, model, layer, label = layerName(model, layer), place = {}) =>
+  link(label, () => page.go({ view: "layers", each: 1, model, layer, ...place }));
+
 export function card(title, remark, ...children) {
-  return h(
-    "section.card",
-    { "aria-label": title },
-    h("header", h("h2", title), remark && h("span.note", remark)),
-    children,
-  );
+  const header = h("header", h("h2", title), remark && h("span.note", remark));
+  return h("section.card", { "aria-label": title }, header, children);
 }
 
-/** What a view shows in place of data: what is missing, and the command that would record it. */
-export function empty(what, how, command) {
-  return h(".empty", h("h2", what), how && h("p", withCode(how)), command && h("pre", command));
-}
+/** @returns {sheet is Absence} */
+export const isAbsent = (sheet) => sheet?.absent != null;
 
-export const notTraced = (what) =>
-  empty(
-    `No ${what} here`,
-    "They come from a traced window. A stage needs more than `--skip` steps to reach one, and `--steps` above 0.",
-    "stepscope run --skip 2 --steps 5 train.py",
-  );
-
-/** Says so where times from traced steps are well above those of the steps that the answer counts. */
-export function tracingCost(page) {
-  const slowdown = page.rows("stages")[0]?.tracing_slowdown;
-  return (
-    slowdown >= 1.1 &&
-    note(
-      `Tracing makes a step ${number(slowdown)} times as long, which inflates these times, and those of small operators most.`,
-    )
-  );
+/**
+ * What a view shows in place of data: what is missing, why, and any command that would give it.
+ * @param {{absent: string, why: string, command?: string}} absence
+ */
+export function empty({ absent, why, command }) {
+  return h(".empty", h("h2", absent), why && h("p", withCode(why)), command && h("pre", command));
 }
 
 /** Large figures in a row, each `[label, value, remark]`. */
 export function figures(...entries) {
-  return h(
-    ".figures",
-    entries
-      .filter(Boolean)
-      .map(([label, value, remark]) =>
-        h(
-          ".figure",
-          { "data-figure": label },
-          h("span.note", label),
-          h("strong", value),
-          remark && h("span.note", remark),
-        ),
-      ),
-  );
+  const figure = ([label, value, remark]) =>
+    h(".figure", { "data-figure": label }, h("span.note", label), h("strong", value), remark && h("span.note", remark));
+  return h(".figures", entries.filter(Boolean).map(figure));
 }
 
 /** Labels and values. A pair whose value is unknown is left out. */
 export function facts(...pairs) {
+  const known = pairs.filter((pair) => pair && pair[1] != null);
   return h(
     "dl.facts",
-    pairs.filter((pair) => pair && pair[1] != null).map(([label, value]) => [h("dt", label), h("dd", value)]),
+    known.map(([label, value]) => [h("dt", label), h("dd", value)]),
   );
 }
 
-/** A whole split into parts, each `{label, colour, value}`, with a key below. */
-export function split(parts, format, whole = total(parts, "value")) {
-  const measured = parts.filter((part) => known(part.value));
-  return h(
-    ".split",
-    stack(measured, format, whole),
-    h(
-      ".key",
-      measured.map((part) =>
-        h(
-          "span",
-          { "data-part": part.label },
-          swatch(part.colour),
-          part.label,
-          h("b", format(part.value)),
-          h("span.note", percent(part.value / whole)),
-        ),
-      ),
-    ),
-  );
+/**
+ * A whole as one bar, with a key below.
+ * @param {Part[]} parts
+ */
+export function split(parts, format) {
+  const entry = ({ label, colour, value, share }) =>
+    h("span", { "data-part": label }, swatch(colour), label, h("b", format(value)), h("span.note", percent(share)));
+  return h(".split", stack(parts, format), h(".key", parts.map(entry)));
 }
 
-export function stack(parts, format, whole) {
-  return h(
-    ".stack",
-    parts
-      .filter((part) => part.value > 0)
-      .map((part) =>
-        h("i", {
-          title: `${part.label}: ${format(part.value)}`,
-          style: { width: share(part.value / whole), background: `var(--${part.colour})` },
-        }),
-      ),
-  );
+/** @param {Part[]} parts */
+export function stack(parts, format, scale = 1) {
+  const piece = (part) =>
+    h("i", {
+      title: `${part.label}: ${format(part.value)}`,
+      style: { width: share(part.share * scale), background: `var(--${part.colour})` },
+    });
+  return h(".stack", parts.filter((part) => part.value > 0).map(piece));
 }
 
 /** A figure with a bar of its size. */
 export function meter(text, fraction, colour = "bar") {
+  const bar = h("i", { style: { width: share(fraction), background: `var(--${colour})` } });
+  return h(".meter", h("span", text), h(".rail", bar));
+}
+
+/** A change and its interval, each a fraction, on an axis from `-reach` to `reach`. */
+export function interval([middle, low, high], reach, tone) {
+  const at = (value) => share(0.5 + value / reach / 2);
   return h(
-    ".meter",
-    h("span", text),
-    h(".rail", h("i", { style: { width: share(fraction), background: `var(--${colour})` } })),
+    ".interval",
+    { title: "The upright line is no change", style: { color: `var(--${tone})` } },
+    h("i.range", { style: { left: at(low), right: at(-high) } }),
+    h("i.point", { style: { left: at(middle) } }),
   );
 }
 
 /** Buttons of which one is pressed. `options` are `[value, label]`. */
 export function choice(label, options, chosen, onchange) {
-  const buttons = options.map(([value, text]) =>
-    h(
-      "button",
-      {
-        "aria-pressed": value === chosen,
-        onclick: (event) => {
-          for (const button of buttons) button.setAttribute("aria-pressed", button === event.currentTarget);
-          onchange(value);
-        },
-      },
-      text,
-    ),
-  );
-  return h(".choice", { role: "group", "aria-label": label }, buttons);
+  const button = ([value, text]) =>
+    h("button", { "aria-pressed": value === chosen, onclick: () => onchange(value) }, text);
+  return h(".choice", { role: "group", "aria-label": label }, options.map(button));
 }
 
 export function select(label, options, chosen, onchange) {
+  const items = options.map(([value, text]) => h("option", { selected: value === chosen ? "" : null }, String(text)));
   const menu = h(
     "select",
-    { "aria-label": label, onchange: () => onchange(options[menu.selectedIndex][0]) },
-    options.map(([, text]) => h("option", String(text))),
+    { "aria-label": label, onchange: ({ target }) => onchange(options[target.selectedIndex][0]) },
+    items,
   );
-  menu.selectedIndex = options.findIndex(([value]) => value === chosen);
   return h("label.field", h("span.note", label), menu);
 }
 
 export function toggle(label, checked, onchange) {
-  return h(
-    "label.field",
-    h("input", { type: "checkbox", checked: checked ? "" : null, onchange: (event) => onchange(event.target.checked) }),
-    label,
-  );
+  const state = { checked: checked ? "" : null, onchange: ({ target }) => onchange(target.checked) };
+  return h("label.field", h("input", { type: "checkbox", "aria-label": label, ...state }), label);
 }
 
-export function searchBox(label, value, oninput) {
-  return h("input", {
-    type: "search",
-    placeholder: label,
-    "aria-label": label,
-    value,
-    oninput: (event) => oninput(event.target.value.toLowerCase()),
-  });
+/**
+ * It keeps what is typed in the address, under `key`.
+ * @param {Page} page
+ */
+export function searchBox(page, key, label, redraw) {
+  function oninput({ target }) {
+    page.remember({ [key]: target.value || null });
+    redraw();
+  }
+  return h("input", { type: "search", placeholder: label, "aria-label": label, value: page.choices[key], oninput });
 }
 
 export const keys = (...entries) =>

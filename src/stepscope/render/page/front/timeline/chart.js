@@ -1,12 +1,13 @@
 // One window on a canvas, with its search, its choice of span and that span's details.
 
-import { Viewport, surface } from "../lib/canvas.js";
 import { fill, h, hideTip, showTip } from "../lib/dom.js";
-import { count, counted, duration, layerName } from "../lib/format.js";
+import { count, counted, duration } from "../lib/format.js";
 import { descending } from "../lib/rows.js";
-import { facts, keys, link, note } from "../lib/widgets.js";
+import { Viewport } from "../lib/viewport.js";
+import { facts, keys, layerLink, link, note } from "../lib/widgets.js";
 import { Lanes } from "./lanes.js";
 import { GUTTER, Painter, RULER, shortened } from "./painter.js";
+import { surface } from "./surface.js";
 
 const help = () => [
   note(
@@ -23,7 +24,11 @@ const help = () => [
 ];
 
 export function timelineChart(page, window) {
-  const lanes = (window.lanes ??= new Lanes(window));
+  window.lanes ??= new Lanes(window);
+  const { lanes } = window;
+  const toggled = new Set(page.choices.folded?.split("_").map(Number));
+  for (const [index, track] of lanes.tracks.entries())
+    track.folded = Boolean(window.tracks[index].folded) !== toggled.has(index);
   const painter = new Painter(lanes, page.phases);
   const state = { lit: null, chosen: null, joins: [], matches: [] };
   const drawing = surface(page, "Timeline", (context, width, height) => {
@@ -31,12 +36,23 @@ export function timelineChart(page, window) {
     spacer.style.height = `${Math.max(0, painter.height - height)}px`;
     Object.assign(drawing.canvas.dataset, { from: view.from, to: view.to });
   });
-  const view = new Viewport(drawing, { first: 0, last: Math.max(lanes.last, 100), narrowest: 100, gutter: GUTTER });
+  const view = new Viewport(page, drawing.canvas, drawing.redraw, {
+    first: 0,
+    last: Math.max(lanes.last, 100),
+    narrowest: 100,
+    gutter: GUTTER,
+    key: "zoom",
+  });
   const spacer = h("");
-  const scroller = h(".timeline", { onscroll: drawing.redraw, tabindex: -1 }, drawing.canvas, spacer);
+  const scroller = h(".timeline", { onscroll, tabindex: -1 }, drawing.canvas, spacer);
   const details = h(".selection", { "aria-live": "polite" });
   const nameOf = (span) => window.names[window.name[span]];
   const lengthOf = (span) => duration(window.length[span] / 1000);
+
+  function onscroll() {
+    page.remember({ top: Math.round(scroller.scrollTop) || null });
+    drawing.redraw();
+  }
 
   function spanAt({ offsetX, offsetY }) {
     const lane = offsetX < GUTTER || offsetY < RULER ? -1 : painter.laneAt(offsetY + scroller.scrollTop);
@@ -44,6 +60,13 @@ export function timelineChart(page, window) {
   }
 
   function choose(span) {
+    page.remember({ span });
+    show(span);
+  }
+
+  function show(span) {
+    // The link that was followed is about to go, and the keys must go on working.
+    if (details.contains(document.activeElement)) drawing.canvas.focus({ preventScroll: true });
     Object.assign(state, { chosen: span, joins: span == null ? [] : lanes.launches(span) });
     fill(details, span == null ? help() : describe(span));
     drawing.redraw();
@@ -64,6 +87,13 @@ export function timelineChart(page, window) {
 
   function fold(track) {
     track.folded = !track.folded;
+    const index = lanes.tracks.indexOf(track);
+    if (!toggled.delete(index)) toggled.add(index);
+    page.remember({ folded: [...toggled].join("_") || null });
+    arrange();
+  }
+
+  function arrange() {
     painter.arrange();
     spacer.style.height = `${Math.max(0, painter.height - scroller.clientHeight)}px`;
     drawing.redraw();
@@ -86,7 +116,7 @@ export function timelineChart(page, window) {
         ),
         facts(
           ["Phase", page.phases[window.phase[span]]],
-          model != null && ["Layer", link(layerName(model, layer), () => page.go("layers", { model, layer }))],
+          model != null && ["Layer", layerLink(page, model, layer)],
           work === span && [
             "Launched by",
             [named(call), `, ${duration((lanes.start[span] - lanes.start[call]) / 1000)} earlier`],
@@ -117,7 +147,7 @@ export function timelineChart(page, window) {
     }
   }
 
-  view.listen(page, {
+  view.listen({
     hover(event) {
       const span = spanAt(event);
       drawing.canvas.style.cursor = span != null || event.offsetX < GUTTER ? "pointer" : "grab";
@@ -129,7 +159,7 @@ export function timelineChart(page, window) {
       if (track) fold(track);
       else choose(spanAt(event));
     },
-    dragVertically: (pixels) => (scroller.scrollTop += pixels),
+    dragVertically: (pixels) => scroller.scrollBy(0, pixels),
     keys: {
       f: () => reveal(state.chosen, 0.1),
       Escape: () => choose(null),
@@ -140,28 +170,37 @@ export function timelineChart(page, window) {
     },
   });
   drawing.canvas.addEventListener("dblclick", (event) => reveal(spanAt(event), 0.1));
-  choose(null);
+  show(null);
+
+  function nextMatch(direction) {
+    const { matches, chosen } = state;
+    const place = matches.indexOf(chosen);
+    reveal(matches.at(place < 0 ? Math.min(0, direction) : (place + direction) % matches.length), 4);
+  }
 
   return {
     scroller,
     details,
-    /** Picks out the spans whose name holds `query`, of those on the critical path if that is wanted. Returns their number in words. */
-    light(query, onlyCritical) {
-      const isMatch = window.names.map((name) => name.toLowerCase().includes(query));
-      const test = (span) => isMatch[window.name[span]] && (!onlyCritical || window.critical[span] === 1);
-      state.lit = query || onlyCritical ? lanes.byLane(test) : null;
-      state.matches = Int32Array.from((state.lit ?? []).flatMap((list) => [...list])).sort();
+    nextMatch,
+    /** Picks out the spans whose name passes any test, of those on the critical path if that is wanted. Returns their number in words. */
+    light(isMatch, onlyCritical) {
+      const matches = window.names.map(isMatch || (() => true));
+      const test = (span) => matches[window.name[span]] && (!onlyCritical || window.critical[span] === 1);
+      state.lit = isMatch || onlyCritical ? lanes.byLane(test) : null;
+      state.matches = [...Int32Array.from((state.lit ?? []).flatMap((list) => [...list])).sort()];
       drawing.redraw();
       return state.lit ? counted(state.matches.length, "span") : "";
     },
-    nextMatch(direction) {
-      const { matches, chosen } = state;
-      const place = matches.indexOf(chosen);
-      reveal(matches.at(place < 0 ? Math.min(0, direction) : (place + direction) % matches.length), 4);
-    },
-    showStep(number) {
-      const span = lanes.all[0].find((span) => window.kind[span] < 0 && window.steps[window.step[span]] === number);
-      if (span != null) view.show(lanes.start[span], lanes.end[span]);
+    /** Takes up the place in the address. With none, it shows a step that is asked for, or the longest match. */
+    restore(step, opensOnMatch) {
+      const { span, top } = page.choices;
+      const ofStep = lanes.all[0].find((each) => window.kind[each] < 0 && window.steps[window.step[each]] === step);
+      arrange();
+      scroller.scrollTop = Number(top ?? 0);
+      if (span in lanes.start) show(Number(span));
+      if (view.isRestored) return;
+      if (ofStep != null) view.show(lanes.start[ofStep], lanes.end[ofStep]);
+      else if (opensOnMatch) reveal(descending(state.matches, (each) => window.length[each])[0], 1);
     },
   };
 }

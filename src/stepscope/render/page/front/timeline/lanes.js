@@ -6,18 +6,18 @@ export class Lanes {
   /** Adds `start` and `end` to a window's columns, and splits each track into lanes of spans that do not overlap. */
   constructor(window) {
     const count = window.gap.length;
-    Object.assign(this, {
-      window,
-      start: new Float64Array(count),
-      end: new Float64Array(count),
-      lane: new Int32Array(count),
-      last: 0,
-    });
+    this.window = window;
+    this.start = new Float64Array(count);
+    this.end = new Float64Array(count);
+    this.lane = new Int32Array(count);
+    this.last = 0;
     const ends = window.tracks.map(() => []);
     const sizes = window.tracks.map(() => []);
     for (let span = 0, time = 0; span < count; span++) {
-      this.start[span] = time += window.gap[span];
-      this.last = Math.max(this.last, (this.end[span] = time + window.length[span]));
+      time += window.gap[span];
+      this.start[span] = time;
+      this.end[span] = time + window.length[span];
+      this.last = Math.max(this.last, this.end[span]);
       const track = window.track[span];
       let depth = 0;
       while (depth < ends[track].length && ends[track][depth] > time) depth++;

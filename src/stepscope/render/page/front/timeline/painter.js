@@ -1,8 +1,8 @@
 // Draws a window's lanes. A frame's cost follows the pixels, and not the number of spans.
 
-import { ticks } from "../lib/canvas.js";
 import { colour } from "../lib/dom.js";
 import { TIME_UNITS } from "../lib/format.js";
+import { ticks } from "../lib/viewport.js";
 
 export const GUTTER = 132;
 export const RULER = 24;
@@ -36,7 +36,8 @@ export class Painter {
       track.top = y;
       for (let depth = 0; depth < (track.folded ? 1 : track.lanes); depth++, y += LANE)
         this.tops[track.firstLane + depth] = y;
-      track.bottom = y += TRACK_GAP;
+      y += TRACK_GAP;
+      track.bottom = y;
     }
     this.height = y;
   }
@@ -72,9 +73,8 @@ export class Painter {
     Object.assign(this.strip, { width: image.width, height: image.height });
     this.strip.getContext("2d", { willReadFrequently: true }).putImageData(image, 0, 0);
     context.imageSmoothingEnabled = false;
-    visible.forEach((lane, index) =>
-      context.drawImage(this.strip, 0, index, across, 1, GUTTER, this.tops[lane] - scroll, width - GUTTER, LANE - 1),
-    );
+    for (const [index, lane] of visible.entries())
+      context.drawImage(this.strip, 0, index, across, 1, GUTTER, this.tops[lane] - scroll, width - GUTTER, LANE - 1);
 
     const box = (span) => {
       const left = Math.max(GUTTER, x(lanes.start[span]));
@@ -110,7 +110,7 @@ export class Painter {
     const scale = row.length / view.span;
     const wide = [];
     let filled = 0;
-    for (let place = this.lanes.placeFrom(list, view.from); place < list.length && filled < row.length;) {
+    for (let place = this.lanes.placeFrom(list, view.from); place < list.length && filled < row.length; ) {
       const span = list[place];
       if (start[span] > view.to) break;
       const left = Math.max(filled, Math.floor((start[span] - view.from) * scale));

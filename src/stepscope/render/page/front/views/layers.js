@@ -1,183 +1,85 @@
 // The model's layers, and what the chosen one runs.
 
+import { flameGraph } from "../layers/flame.js";
+import { layerPanel } from "../layers/panel.js";
+import { ancestors, nest, PASSES, treeTable } from "../layers/tree.js";
 import { fill, h } from "../lib/dom.js";
-import { count, duration, flops, known, layerName, percent, size } from "../lib/format.js";
-import { ancestors, flameGraph, nest, treeTable } from "../lib/layer_tree.js";
-import { descending, grouped, total } from "../lib/rows.js";
-import { stepChart } from "../lib/step_chart.js";
-import { names, numbers, table, words } from "../lib/table.js";
-import { card, choice, empty, facts, legend, note, searchBox, toggle, toolbar, tracingCost } from "../lib/widgets.js";
+import { card, choice, legend, note, searchBox, toggle, toolbar } from "../lib/widgets.js";
 
-const PASSES = ["forward", "backward"];
+const SIDES = [
+  ["device", "Device time"],
+  ["host", "Host time"],
+];
 
+/** @type {View<LayersSheet>} */
 export default {
   title: "Layers",
   order: 30,
   ofRank: true,
-  evidence: ({ model, layer }) => layer != null && { model, layer },
-  render(page) {
-    const rows = page.rows("layers");
-    if (!rows.some((row) => row.name != null)) {
-      return (
-        page.onOtherRanks("layers") ??
-        empty(
-          "No layers here",
-          "stepscope names the layers in every window that it traces, which takes more than `--skip` steps and `--steps` above 0. A trace from torch.profiler has them only with `with_stack=True`.",
-          "stepscope run train.py",
-        )
-      );
-    }
-    const nodes = nest(rows);
-    const hasDevice = rows.some((row) => row.forward_device_us);
+  render(page, sheet) {
+    const { model, layer, each } = page.choices;
+    const isSummed = sheet.summed.length > 0 && !each;
+    const nodes = nest(isSummed ? sheet.summed : sheet.each);
+    const hasDevice = nodes.some((node) => node.forward_device_us);
+    const usualSide = sheet.on_device ? "device" : "host";
+    const side = (hasDevice && page.choices.side) || usualSide;
+    const isOfModel = (node, name) => node.model === (name ?? node.model);
+    const evidence = page.evidence("layers");
     const state = {
       nodes,
-      chosen:
-        nodes.find(({ row }) => row.model === page.choices.model && row.name === page.choices.layer) ??
-        nodes.find(({ row }) => row.name != null),
-      passes: PASSES.filter((pass) => rows.some((row) => known(row[`${pass}_us`]) || known(row[`${pass}_device_us`]))),
-      suffix: hasDevice ? "_device_us" : "_us",
-      time: (node, pass) => node.row[pass + state.suffix],
+      chosen: nodes.find((node) => isOfModel(node, model) && node.names.includes(layer)) ?? nodes[0],
+      side: side === "device" ? "_device_us" : "_us",
+      hasShare: side === usualSide,
+      isMarked: (node) =>
+        Boolean(evidence) &&
+        isOfModel(node, evidence.row.model) &&
+        node.names.some((name) => evidence.names.includes(name)),
     };
-    const panel = h("");
-    const parts = [treeTable(state, choose), flameGraph(state, choose)];
+    const [tree, flame, panel] = [treeTable(page, state, choose), flameGraph(page, state, choose), h(".panel")];
     let closing = new AbortController();
-    page.signal.addEventListener("abort", () => closing.abort());
 
-    function change(changes) {
-      Object.assign(state, changes);
-      for (const part of parts) part.draw();
+    function show(node) {
+      state.chosen = node;
+      for (const above of ancestors(node)) above.isOpen = true;
+      tree.draw();
+      flame.draw();
+      closing.abort();
+      closing = new AbortController();
+      const signal = AbortSignal.any([closing.signal, page.signal]);
+      fill(panel, layerPanel(Object.create(page, { signal: { value: signal } }), sheet, node, state.side));
     }
 
     function choose(node) {
-      for (const above of ancestors(node)) above.isOpen = true;
-      page.remember({ model: node.row.model, layer: node.row.name });
-      change({ chosen: node });
-      closing.abort();
-      closing = new AbortController();
-      fill(panel, details({ ...page, signal: closing.signal }, node.row, state.suffix));
+      page.remember({ model: node.model, layer: node.names[0] });
+      show(node);
     }
 
-    function chooseSide(suffix) {
-      state.suffix = suffix;
-      choose(state.chosen);
-    }
-
-    choose(state.chosen);
-    page.shown.then(() => parts[0].element.querySelector("[aria-selected=true]").scrollIntoView({ block: "nearest" }));
+    for (const above of nodes.filter(state.isMarked).flatMap(ancestors)) above.isOpen = true;
+    show(state.chosen);
+    page.shown.then(() => tree.element.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" }));
     return [
       card(
         "Flame graph",
-        "means for each traced step · double-click a layer to widen it",
+        `${sheet.period} · double-click a layer to widen it`,
         toolbar(
-          hasDevice &&
-            choice(
-              "Time on",
-              [
-                ["_device_us", "Device time"],
-                ["_us", "Host time"],
-              ],
-              state.suffix,
-              chooseSide,
-            ),
-          legend(...state.passes.map((pass) => [pass])),
+          hasDevice && choice("Time on", SIDES, side, (chosen) => page.change({ side: chosen })),
+          sheet.summed.length > 0 &&
+            toggle("Sum repeated blocks", isSummed, (sums) => page.change({ each: sums ? null : 1 })),
+          legend(...PASSES.map((pass) => [pass])),
         ),
-        parts[1].element,
+        flame.element,
       ),
       h(
         ".with-panel",
         card(
           "Layers",
           "times include children",
-          toolbar(
-            searchBox("Search layers", "", (query) => change({ query })),
-            toggle("Slowest first", false, (bySize) => change({ bySize })),
-          ),
-          parts[0].element,
-          tracingCost(page),
+          toolbar(searchBox(page, "search", "Search layers", tree.draw)),
+          tree.element,
+          note(sheet.tracing),
         ),
         panel,
       ),
     ];
   },
 };
-
-function details(page, layer, suffix) {
-  const isInside = (row) =>
-    layer.name != null &&
-    row.model === layer.model &&
-    (layer.name === "" || `${row.layer}.`.startsWith(`${layer.name}.`));
-  const work = page.rows("layer_work").filter(isInside);
-  const both = (side) =>
-    PASSES.filter((pass) => known(layer[pass + side]))
-      .map((pass) => `${duration(layer[pass + side])} ${pass}`)
-      .join(", ") || null;
-  const element = card(
-    layerName(layer.model, layer.name),
-    layer.name && layer.type,
-    facts(
-      ["Host", both("_us")],
-      ["Device", both("_device_us")],
-      layer.estimated > 0 && ["Estimated", `${percent(layer.estimated)}, a share of kernels fused across layers`],
-      known(layer.flops) && ["Arithmetic", flops(layer.flops)],
-      known(layer.activation_bytes) && ["Kept for backward", size(layer.activation_bytes)],
-    ),
-    eachStep(page, layer, suffix),
-    workTable(
-      "Operator",
-      work.filter((row) => row.kind === "operator"),
-    ),
-    workTable(
-      "Kernel",
-      work.filter((row) => row.kind === "kernel"),
-    ),
-    work.length > 0 &&
-      work.every((row) => !row.shapes) &&
-      note("Record with --shapes to see each operator's input shapes."),
-  );
-  element.dataset.panel = "";
-  return element;
-}
-
-function eachStep(page, layer, suffix) {
-  const rows = descending(
-    page.rows("layer_steps").filter((row) => row.model === layer.model && row.name === layer.name),
-    (row) => -row.step,
-  );
-  if (!rows.length) return null;
-  const steps = {
-    step: rows.map((row) => row.step),
-    phases: rows.flatMap((row) => PASSES.map((pass) => row[pass + suffix])),
-  };
-  const stride = page.detail.layer_steps_stride;
-  return [
-    stepChart(page, steps, PASSES, { height: 140 }).canvas,
-    stride > 1 && note(`This page holds one in ${count(stride)} of the traced steps.`),
-  ];
-}
-
-function workTable(noun, work) {
-  const rows = [...grouped(work, (row) => JSON.stringify([row.name, row.shapes, row.is_backward])).values()].map(
-    (alike) => ({
-      ...alike[0],
-      calls: total(alike, "calls"),
-      time: total(alike, known(alike[0].per_step_us) ? "per_step_us" : "self_us"),
-    }),
-  );
-  return (
-    rows.length > 0 &&
-    table(
-      rows,
-      [
-        names(noun, "name", {
-          cell: (row) => [row.name, row.shapes && h("p.note", { title: row.shapes }, row.shapes)],
-        }),
-        rows.some((row) => row.is_backward) && words("Pass", (row) => PASSES[Number(row.is_backward)]),
-        numbers(known(rows[0].per_step_us) ? "Each step" : "Time", "time", duration, {
-          bar: (row) => PASSES[Number(row.is_backward)],
-          help: "Self time, in this layer and its children",
-        }),
-      ],
-      { sort: known(rows[0].per_step_us) ? "Each step" : "Time", limit: 8 },
-    )
-  );
-}

@@ -1,130 +1,70 @@
 // Operators and kernels, to sort and search.
 
-import { fill, h } from "../lib/dom.js";
-import { count, duration, known, percent } from "../lib/format.js";
-import { total } from "../lib/rows.js";
+import { h } from "../lib/dom.js";
+import { duration, howMany, known, percent } from "../lib/format.js";
 import { names, numbers, table, words } from "../lib/table.js";
-import { card, choice, empty, notTraced, tracingCost } from "../lib/widgets.js";
+import { card, choice, empty, isAbsent, note } from "../lib/widgets.js";
 
-const EVIDENCE = {
-  "scalar-reads": { search: "scalar" },
-  "dense-embedding": { search: "embedding" },
-  "tiny-operators": {},
-  "full-precision": { of: "kernels", search: "matrix" },
-};
+const LISTS = [
+  ["operators", "Operators"],
+  ["shapes", "By shape"],
+  ["kernels", "Kernels"],
+  ["annotations", "Your spans"],
+];
+const NOUNS = { operators: "Operator", shapes: "Operator", kernels: "Kernel", annotations: "Span" };
 
+/** @type {View<OperatorsSheet>} */
 export default {
   title: "Operators",
   order: 40,
   ofRank: true,
-  evidence: (finding) => EVIDENCE[finding.id],
-  render(page) {
-    if (!page.rows("operators").length && !page.rows("kernels").length)
-      return page.onOtherRanks("operators") ?? notTraced("operators");
-    const body = h("");
-    const show = (of) => {
-      const query = body.querySelector("[type=search]")?.value ?? page.choices.search;
-      page.remember({ of });
-      fill(body, LISTS[of](page, { search: "Search", query }));
-    };
-    const first =
-      Object.keys(LISTS).find((of) => of === page.choices.of) ??
-      (page.rows("operators").length ? "operators" : "kernels");
-    show(first);
+  render(page, sheet) {
+    const [of] = LISTS.find(([name]) => name === page.choices.of) ?? LISTS.find(([name]) => !isAbsent(sheet[name]));
     return card(
       "Operators and kernels",
-      "sums over all that was traced",
+      sheet.period,
       h(
         ".overlaid",
-        choice(
-          "Show",
-          [
-            ["operators", "Operators"],
-            ["shapes", "By shape"],
-            ["kernels", "Kernels"],
-            ["annotations", "Your spans"],
-          ],
-          first,
-          show,
-        ),
-        body,
+        choice("Show", LISTS, of, (name) => page.change({ of: name })),
+        isAbsent(sheet[of]) ? empty(sheet[of]) : list(page, of, sheet[of]),
       ),
-      tracingCost(page),
+      note(sheet.tracing),
     );
   },
 };
 
-const LISTS = {
-  operators: (page, options) => operators(page.rows("operators"), options),
-  shapes(page, options) {
-    const rows = page.rows("operator_shapes");
-    return rows.length
-      ? operators(rows, options, total(page.rows("operators"), "self_us"))
-      : (page.onOtherRanks("operator_shapes") ??
-          empty("No shapes here", "Shapes are recorded only when asked for.", "stepscope run --shapes train.py"));
-  },
-  kernels(page, options) {
-    const rows = page.rows("kernels");
-    if (!rows.length) return empty("No kernels here", "Nothing that was traced in this stage ran on a GPU.");
-    const whole = total(rows, "total_us");
-    return table(
-      rows,
-      [
-        names("Kernel", "name"),
-        words("Category", "category"),
-        words("Tensor cores", (row) => (known(row.tensor_cores) ? (row.tensor_cores ? "yes" : "no") : null)),
-        numbers("Calls", "calls", count),
-        numbers("Each call", (row) => row.total_us / row.calls, duration),
-        numbers("Each step", "per_step_us", duration),
-        numbers("Total", "total_us", duration, { bar: "bar" }),
-        numbers(
-          "Share",
-          (row) => row.total_us / whole,
-          (share) => percent(share, 1),
-        ),
-      ],
-      { sort: "Total", ...options },
-    );
-  },
-  annotations(page, options) {
-    const rows = page.rows("annotations");
-    if (!rows.length)
-      return empty(
-        "No spans of your own here",
-        "Name any stretch of your code to have it timed.",
-        'with stepscope.span("augment"): ...',
-      );
-    return table(
-      rows,
-      [
-        names("Span", "name"),
-        numbers("Calls", "calls", count),
-        numbers("Each step", "per_step_us", duration),
-        numbers("Total", "total_us", duration, { bar: "bar" }),
-      ],
-      { sort: "Total", ...options },
-    );
-  },
-};
-
-function operators(rows, options, whole = total(rows, "self_us")) {
+/**
+ * @param {Page} page
+ * @param {Work[]} rows
+ */
+function list(page, of, rows) {
+  const isOnHost = NOUNS[of] === "Operator";
+  const evidence = page.evidence(of === "shapes" ? "operators" : of);
+  const time = isOnHost ? "Self time" : "Time";
   return table(
+    page,
     rows,
     [
-      names("Operator", "name"),
-      words("Shapes", "shapes"),
-      numbers("Calls", "calls", count),
-      numbers("Each step", "per_step_us", duration, { help: "Mean self time in a traced step" }),
-      numbers("Self", "self_us", duration, { bar: "bar", help: "On the host, less the operators inside it" }),
-      numbers(
-        "Share",
-        (row) => row.self_us / whole,
-        (share) => percent(share, 1),
-        { help: "Of all operators' self time" },
-      ),
-      numbers("Total", "total_us", duration, { help: "On the host, with the operators inside it" }),
-      numbers("Device", "device_us", duration, { bar: "tone-2", help: "Of the device work that it launched" }),
+      names(NOUNS[of], (row) => (row.label === row.name ? row.name : `${row.label}\n${row.name}`), {
+        cell: (row) => row.label,
+      }),
+      words(of === "shapes" ? "Shapes" : "Generated as", "remark"),
+      words("Category", "category"),
+      words("Tensor cores", (row) => (known(row.tensor_cores) ? (row.tensor_cores ? "yes" : "no") : null)),
+      numbers("Calls", "calls", howMany),
+      numbers(time, "us", duration, {
+        bar: "bar",
+        help: isOnHost ? "On the host, less the operators inside it" : null,
+      }),
+      numbers("Share", "share", percent, { help: "Of a traced step, or with no steps of all that is listed" }),
+      numbers("Total", "total_us", duration, {
+        help: `Over all that was traced${isOnHost ? ", with the operators inside it" : ""}`,
+      }),
+      numbers("Device total", "device_us", duration, {
+        bar: "tone-2",
+        help: "Of the device work that it launched, over all that was traced",
+      }),
     ],
-    { sort: "Self", ...options },
+    { sort: time, search: true, marked: evidence && ((row) => evidence.names.includes(row.name)), onlyMarked: true },
   );
 }

@@ -1,137 +1,154 @@
 // Which rank the others wait for, and in which collectives.
 
-import { fill, h } from "../lib/dom.js";
+import { compareRanks, heatMap } from "../charts/heat_map.js";
+import { h } from "../lib/dom.js";
+import { hungRanks } from "../lib/failures.js";
 import { count, duration, known, perSecond, signed, size } from "../lib/format.js";
-import { compareRanks, heatMap } from "../lib/heat_map.js";
-import { descending, largest, total } from "../lib/rows.js";
+import { descending, largest } from "../lib/rows.js";
 import { names, numbers, table, words } from "../lib/table.js";
-import { card, choice, empty, link, note, toolbar } from "../lib/widgets.js";
+import { card, caution, choice, empty, isAbsent, legend, link, note, stack, toolbar } from "../lib/widgets.js";
 
+const WHOLE = "whole step";
+
+/** @type {View<RanksSheet>} */
 export default {
   title: "Ranks",
   order: 68,
-  isOffered: (job) => job.tables.ranks.length > 1 || job.ranks.length > 1 || job.tables.collectives.length > 0,
-  evidence: (finding) => ["straggler", "exposed-communication"].includes(finding.id) && {},
-  async render(page) {
+  isOffered: (report) => report.has_others,
+  async render(page, sheet) {
     const grid = (await page.part("heat")).find(({ stage }) => stage === page.stage);
+    const alone = {
+      absent: "No ranks to compare",
+      why: "These files are of one rank. Put the others' beside them, and give their folder.",
+    };
     return [
-      grid?.steps.length
-        ? ranksBySteps(page, grid)
-        : empty(
-            "No ranks to compare",
-            "The heat map needs the steps of two ranks or more.",
-            "stepscope run -- torchrun --nproc-per-node 2 train.py",
-          ),
-      collectives(page),
+      hungRanks(page),
+      sheet.absent_ranks.map((sentence) => caution(sentence)),
+      sheet.loads.length ? loads(page, sheet) : empty(alone),
+      isAbsent(sheet.collectives) ? empty(sheet.collectives) : collectives(page, sheet.collectives),
+      grid?.steps.length > 1 && ranksBySteps(page, sheet, grid),
     ];
   },
 };
 
-function ranksBySteps(page, grid) {
-  const measures = new Map([
-    ...page.phases.map((phase, index) => [phase, [index]]),
-    ["whole step", [...page.phases.keys()]],
-  ]);
-  const stepUs = page.rows("stages")[0]?.mean_us ?? 0;
-  const hosts = new Map(page.job.tables.ranks.map((row) => [row.rank, row.host]));
-  const [map, list] = [h(".section"), h("")];
+/**
+ * @param {Page} page
+ * @param {RanksSheet} sheet
+ */
+function loads(page, { loads: rows, sentence }) {
+  const wholeOf = (row) => row.own_us + row.waiting_us;
+  const longest = largest(rows, wholeOf);
+  const blamed = page.evidence("balance")?.names;
+  const nameOf = ({ rank }) =>
+    page.report.ranks.includes(rank) ? link(`rank ${rank}`, () => page.go({ view: "answer", rank })) : `rank ${rank}`;
+  return card(
+    "Own work and waiting",
+    "in the mean step · all wait for the rank with the most work of its own",
+    toolbar(h("p", sentence), legend(...page.phases.map((phase) => [phase]), ["waiting"])),
+    table(
+      page,
+      rows,
+      [
+        words("Rank", "rank", { cell: nameOf }),
+        words("Host", "host"),
+        rows.some((row) => row.status !== "finished") && words("Status", "status"),
+        names("Step", () => "", { cell: (row) => h(".thin", stack(row.parts, duration, wholeOf(row) / longest)) }),
+        numbers("Own work", "own_us", duration),
+        numbers("Waiting", "waiting_us", duration, {
+          help: rows.some((row) => known(row.bubble_us))
+            ? "The pipeline's bubble"
+            : "For other ranks, and for transfers",
+        }),
+        numbers("Median step", "step_us", duration),
+      ],
+      { sort: "Own work", limit: 16, marked: (row) => blamed?.includes(String(row.rank)) },
+    ),
+  );
+}
 
-  function show(measure) {
-    const compared = compareRanks(grid, measures.get(measure));
-    // The colours reach their end at a rank's mean, so one odd step cannot wash out the rest. Noise stays pale.
-    const fullScale = Math.max(largest(compared.rows, (row) => Math.abs(row.excess)) * 1.2, stepUs * 0.1) || 1;
-    const draw = (rows) => {
-      const choose = (band, step) => (band.length > 1 ? draw(band) : page.go("steps", { rank: band[0].rank, step }));
-      const { canvas, size } = heatMap(page, grid, compared, rows, fullScale, choose);
-      fill(
-        map,
-        canvas,
-        toolbar(
-          rows !== compared.rows && link("← All ranks", () => draw(compared.rows)),
-          note(
-            size > 1 && `A row is the slowest of ${count(size)} ranks. `,
-            grid.stride > 1 && `A column is the mean of ${count(grid.stride)} steps. `,
-            "Steady steps only. Waiting counts, so a late rank is quick in the phase where the others wait for it.",
-          ),
-          h(".legend", h("span", signed(duration)(-fullScale), h("i.scale"), signed(duration)(fullScale))),
-        ),
-      );
-    };
-    page.remember({ measure });
-    draw(compared.rows);
-    fill(
-      list,
-      table(
-        compared.rows,
-        [
-          names("Rank", "rank", {
-            cell: (row) => link(`rank ${row.rank}`, () => page.go("answer", { rank: row.rank })),
-          }),
-          words("Host", (row) => hosts.get(row.rank)),
-          numbers(`Mean ${measure}`, "time", duration),
-          numbers("From the median rank", "excess", signed(duration), {
-            bar: (row) => (row.excess > 0 ? "bad" : "good"),
-          }),
-        ],
-        { sort: "From the median rank", limit: 8 },
-      ),
-    );
-  }
-
-  const first = measures.has(page.choices.measure) ? page.choices.measure : mostTelling(page, grid);
-  show(first);
+/**
+ * @param {Page} page
+ * @param {RanksSheet} sheet
+ */
+function ranksBySteps(page, sheet, grid) {
+  const partsOf = (measure) => (measure === WHOLE ? [...page.phases.keys()] : [page.phases.indexOf(measure)]);
+  const lead = (phase) => largest(compareRanks(grid, partsOf(phase)).rows, "excess");
+  // Where ranks wait, the slow ones look quick.
+  const telling = () =>
+    descending(
+      page.phases
+        .filter((phase) => !sheet.holds_waiting.includes(phase))
+        .map((phase) => ({ phase, lead: lead(phase) })),
+      "lead",
+    )[0];
+  const measures = [...page.phases, WHOLE];
+  const measure = measures.find((each) => each === page.choices.measure) ?? telling()?.phase ?? WHOLE;
+  const compared = compareRanks(grid, partsOf(measure));
+  // The colours reach their end at a rank's mean, so one odd step cannot wash out the rest. Noise stays pale.
+  const fullScale =
+    Math.max(largest(compared.rows, (row) => Math.abs(row.excess)) * 1.2, largest(sheet.loads, "step_us") * 0.1) || 1;
+  const [first, last] = (page.choices.band ?? "").split("_").map(Number);
+  const band = compared.rows.filter(({ rank }) => rank >= first && rank <= last);
+  const choose = (rows, step) =>
+    rows.length > 1
+      ? page.change({ band: `${rows[0].rank}_${rows.at(-1).rank}` })
+      : page.go({ view: "steps", rank: rows[0].rank, step });
+  const map = heatMap(page, grid, compared, band.length ? band : compared.rows, fullScale, choose);
   return card(
     "Ranks by steps",
     "each rank's time, less that of the median rank in the same step",
     toolbar(
       choice(
         "Time in",
-        [...measures.keys()].map((name) => [name, name]),
-        first,
-        show,
+        measures.map((name) => [name, name]),
+        measure,
+        (chosen) => page.change({ measure: chosen }),
       ),
+      band.length > 0 && link("← All ranks", () => page.change({ band: null })),
+      h(".legend", h("span", signed(duration)(-fullScale), h("i.scale"), signed(duration)(fullScale))),
     ),
-    map,
-    list,
+    map.element,
+    note(
+      "Steady steps only. ",
+      map.size > 1 && `A row is the slowest of ${count(map.size)} ranks. `,
+      grid.stride > 1 && `A column is the mean of ${count(grid.stride)} steps. `,
+      sheet.holds_waiting.includes(measure) &&
+        h("b", "Ranks wait for each other in this phase, so a late rank can look quick here."),
+    ),
   );
 }
 
-/** Whole steps are alike, as ranks wait for each other. So start at the phase in which the straggler, or any rank, stands out most. */
-function mostTelling(page, grid) {
-  const blamed = page.job.tables.findings.find(({ id, stage }) => id === "straggler" && stage === page.stage)?.rank;
-  const lead = (phase) =>
-    largest(
-      compareRanks(grid, [page.phases.indexOf(phase)]).rows.filter(({ rank }) => (blamed ?? rank) === rank),
-      "excess",
-    );
-  return descending(
-    page.phases.map((phase) => ({ phase, lead: lead(phase) })),
-    "lead",
-  )[0].phase;
-}
-
-function collectives(page) {
-  const rows = page.job.tables.collectives.filter((row) => row.stage === page.stage);
-  if (!rows.length)
-    return empty("No collectives here", "They come from a window that is traced on more than one rank.");
+/**
+ * @param {Page} page
+ * @param {Collective[]} rows
+ */
+function collectives(page, rows) {
+  const evidence = page.evidence("collectives");
   return card(
     "Collectives",
-    `means for each call and rank · ${count(total(rows, "calls"))} calls`,
+    "on the mean rank, in the traced steps",
     table(
+      page,
       rows,
       [
-        names("Collective", "name"),
-        words("Group", "group"),
-        numbers("Ranks", "ranks", count),
-        numbers("Calls", "calls", count),
-        numbers("Size", "bytes", size),
-        numbers("Time", "total_us", duration, { bar: "bar" }),
-        numbers("Waiting", "wait_us", duration, { help: "For the last rank to arrive" }),
-        numbers("Transfer", "transfer_us", duration),
-        numbers("Bus bandwidth", "bus_bytes_per_second", perSecond(size)),
-        words("Most often last", (row) => (known(row.last_rank) ? `rank ${row.last_rank}` : null)),
+        names("Collective", ({ row }) => row.name),
+        words("Group", ({ row }) => row.group),
+        numbers("Size", ({ row }) => row.bytes, size),
+        numbers("Calls", ({ row }) => row.calls, count),
+        numbers("In all", "in_all_us", duration, { bar: "bar" }),
+        numbers("A call", ({ row }) => row.total_us, duration),
+        numbers("Waiting", ({ row }) => row.wait_us, duration, { help: "In a call, for the last rank to arrive" }),
+        numbers("Transfer", ({ row }) => row.transfer_us, duration),
+        numbers("Bus speed", ({ row }) => row.bus_bytes_per_second, perSecond(size)),
+        words("Most often last", ({ row }) => (known(row.last_rank) ? `rank ${row.last_rank}` : null)),
       ],
-      { sort: "Time", limit: 20 },
+      {
+        id: "collectives",
+        sort: "In all",
+        limit: 12,
+        marked: evidence && (({ row }) => evidence.names.includes(row.name)),
+        onlyMarked: true,
+      },
     ),
   );
 }

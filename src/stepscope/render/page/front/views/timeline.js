@@ -1,41 +1,51 @@
 // What ran when, on the host's threads and the device's streams.
 
 import { h } from "../lib/dom.js";
-import { count, counted, ranges } from "../lib/format.js";
-import { legend, notTraced, note, searchBox, select, toggle, toolbar } from "../lib/widgets.js";
+import { count, counted, query, ranges } from "../lib/format.js";
+import { code, empty, legend, note, searchBox, select, toggle, toolbar } from "../lib/widgets.js";
 import { timelineChart } from "../timeline/chart.js";
 
-const EVIDENCE = {
-  "python-time": {},
-  "debug-mode": {},
-  "unfused-optimizer": { search: "optimizer" },
-  "allocator-churn": { search: "malloc" },
-};
-
+/** @type {View<{absence: Absence}>} */
 export default {
   title: "Timeline",
   order: 50,
-  evidence: (finding) => EVIDENCE[finding.id],
-  async render(page) {
-    if (!page.source.holds(`timeline-${page.rank}`)) return page.leftOut("timeline");
-    const all = await page.part(`timeline-${page.rank}`);
+  ofRank: true,
+  async render(page, { absence }) {
+    const all = (await page.part(`timeline-${page.rank}`)).filter((section) => !section.absence);
     const own = all.filter(({ stage }) => stage === page.stage);
     const windows = own.length || page.stage != null ? own : all;
     const held = windows.filter((window) => window.gap?.length);
-    if (!held.length) return [leftOut(windows), notTraced("spans")];
-    const step = Number(page.choices.step ?? NaN);
-    const window = held.find(({ kept_steps }) => kept_steps.includes(step)) ?? held[page.choices.window] ?? held[0];
+    if (!held.length) return leftOut(page, windows) || empty(absence);
+    const { choices } = page;
+    const step = Number(choices.step ?? Number.NaN);
+    const evidence = page.evidence("spans")?.names;
+    const isEvidence = (name) => !evidence || evidence.includes(name);
+    const window =
+      held[choices.window] ??
+      held.find((each) => each.kept_steps.includes(step)) ??
+      held.find((each) => each.names.some(isEvidence)) ??
+      held[0];
     const chart = timelineChart(page, window);
-    const found = h("span.note", { "aria-live": "polite" });
-    const wanted = { search: page.choices.search ?? "", critical: String(page.choices.critical) === "true" };
-    const light = (changes) => {
-      page.remember(changes);
-      found.textContent = chart.light(Object.assign(wanted, changes).search, wanted.critical);
-    };
-    const search = searchBox("Search spans", wanted.search, (typed) => light({ search: typed }));
+    const found = h(evidence ? "span.note.marked" : "span.note", { "aria-live": "polite" });
+
+    function light() {
+      const sought = query(page.choices.search);
+      const isMatch =
+        (sought || evidence) && ((name) => (sought ? name.toLowerCase().includes(sought) : isEvidence(name)));
+      found.textContent = chart.light(isMatch, Boolean(page.choices.critical));
+    }
+
+    function lightPath(critical) {
+      page.remember({ critical });
+      light();
+    }
+
+    const search = searchBox(page, "search", "Search spans", light);
     search.addEventListener("keydown", (event) => event.key === "Enter" && chart.nextMatch(event.shiftKey ? -1 : 1));
-    light({});
-    chart.showStep(step);
+    light();
+    page.shown.then(() => chart.restore(step, Boolean(evidence)));
+    const toWindow = (index) =>
+      page.go({ ...page.choices, window: index, step: null, zoom: null, span: null, folded: null });
     return h(
       "section.card",
       { "aria-label": "Timeline" },
@@ -45,14 +55,14 @@ export default {
             "Window",
             held.map((each, index) => [index, title(each)]),
             held.indexOf(window),
-            (index) => page.go("timeline", { window: index }),
+            toWindow,
           ),
         search,
-        toggle("Critical path", wanted.critical, (critical) => light({ critical })),
+        toggle("Critical path", choices.critical, lightPath),
         found,
         legend(...page.phases.map((phase) => [phase]), ["bar", "no phase"]),
       ),
-      leftOut(windows),
+      leftOut(page, windows),
       chart.scroller,
       chart.details,
     );
@@ -66,7 +76,7 @@ function title(window) {
   );
 }
 
-function leftOut(windows) {
+function leftOut(page, windows) {
   const absent = windows.filter((window) => window.total && !window.gap);
   const sentences = windows
     .filter((window) => window.kept < window.total)
@@ -83,7 +93,8 @@ function leftOut(windows) {
   return (
     sentences.length > 0 &&
     note(
-      `A page cannot hold all that was traced. ${sentences.join(" ")} The tables count everything, and stepscope export --format chrome writes it all.`,
+      `A page cannot hold all that was traced. ${sentences.join(" ")} The tables count everything, and this writes it all: `,
+      code(page.report.export),
     )
   );
 }

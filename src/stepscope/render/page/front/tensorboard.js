@@ -1,4 +1,4 @@
-// The page inside TensorBoard, under a menu of the log folder's runs and traces. It is served beside the page's modules.
+// The page inside TensorBoard, under a menu of the log folder's runs and traces.
 
 import { masthead, mount } from "./app.js";
 import { fill, h } from "./lib/dom.js";
@@ -8,10 +8,28 @@ const POLL_MS = 3000;
 const KINDS = { run: "Runs", traces: "Folders of traces", trace: "Traces" };
 const address = (path) => new URL(path, import.meta.url).href;
 
+// TensorBoard makes this frame anew at a reload, so the place goes in its own address, after the tab's name.
+const KEY = "stepscope_place";
+const entries = () => parent.location.hash.slice(1).split("&");
+const placeInAddress = () => new URLSearchParams(new URLSearchParams(entries().join("&")).get(KEY) ?? "");
+
+/** @returns {Address} */
+function addressOf(run) {
+  return {
+    owner: parent,
+    read: placeInAddress,
+    fragment(choices) {
+      choices.set("run", run);
+      const others = entries().filter((entry) => !entry.startsWith(`${KEY}=`));
+      return [...others, `${KEY}=${encodeURIComponent(String(choices))}`].join("&");
+    },
+  };
+}
+
+/** @returns {Source} */
 function servedSource({ name: profile, version }) {
   return {
     holds: () => true,
-    script: async (name) => address(`${name}.js`),
     module: (path) => import(address(path)),
     async bytes(name) {
       const response = await fetch(address(`part?${new URLSearchParams({ profile, version, name })}`));
@@ -25,23 +43,41 @@ export async function render() {
   await new Promise((onload) =>
     document.head.append(h("link", { rel: "stylesheet", href: address("page.css"), onload })),
   );
-  const menu = h("select", {
-    "aria-label": "Run or trace",
-    onchange: () => open(profiles.find(({ name }) => name === menu.value)),
-  });
+  const menu = /** @type {HTMLSelectElement} */ (
+    h("select", { "aria-label": "Run or trace", onchange: () => choose(named(menu.value)) })
+  );
   const news = h("span", { "aria-live": "polite" });
   const heading = h(".runs", menu, news);
-  const say = (...words) => fill(document.body, masthead(heading), h("main", empty(...words)));
+  const say = (absent, why, command) =>
+    fill(document.body, masthead(heading), h("main", empty({ absent, why, command })));
   let [profiles, listed, shown, closing] = [[], null, null, null];
+
+  const named = (name) => profiles.find((profile) => profile.name === name);
+
+  function writeRun(method, { name }, choices) {
+    parent.history[method](
+      parent.history.state,
+      "",
+      `${parent.location.href.split("#")[0]}#${addressOf(name).fragment(choices)}`,
+    );
+  }
+
+  /** The view and the stage carry over, so that two runs are easy to compare. */
+  function choose(profile) {
+    const kept = [...placeInAddress()].filter(([key]) => ["view", "stage"].includes(key));
+    writeRun("pushState", profile, new URLSearchParams(kept));
+    open(profile);
+  }
 
   async function open(profile) {
     closing?.abort();
-    const { signal } = (closing = new AbortController());
+    closing = new AbortController();
+    const { signal } = closing;
     shown = profile;
     showMenu();
     say(`Reading ${profile.name}`);
     try {
-      await mount(document.body, servedSource(profile), { heading, signal });
+      await mount(document.body, servedSource(profile), { heading, signal, address: addressOf(profile.name) });
     } catch (error) {
       if (!signal.aborted) say(`${profile.name} cannot be shown`, error.message);
     }
@@ -69,7 +105,7 @@ export async function render() {
     }
     if (menu.value !== (shown?.name ?? "")) menu.value = shown?.name ?? "";
     menu.hidden = !profiles.length;
-    const newest = () => profiles.find(({ name }) => name === shown?.name);
+    const newest = () => named(shown?.name);
     if (!newest() || newest().version === shown.version) fill(news);
     else if (!news.firstChild)
       fill(
@@ -87,16 +123,29 @@ export async function render() {
       // TensorBoard is away, and says so itself.
     }
     showMenu();
-    if (!shown && profiles.length) open(profiles[0]);
-    else if (!shown)
+    if (!shown && profiles.length) {
+      const first = named(placeInAddress().get("run")) ?? profiles[0];
+      writeRun("replaceState", first, placeInAddress());
+      open(first);
+    } else if (!shown)
       say(
         "No runs or traces yet",
         "They appear here once they are in TensorBoard's log folder.",
-        "stepscope run -o LOGDIR train.py",
+        "stepscope run -o LOGDIR PROGRAM",
       );
     // A large or remote folder is slow to list, and is then listed less often.
     setTimeout(poll, Math.max(POLL_MS, 5 * (performance.now() - began)));
   }
 
+  const closed = new AbortController();
+  const followBack = () => {
+    const wanted = named(placeInAddress().get("run"));
+    if (wanted && wanted.name !== shown?.name) open(wanted);
+  };
+  parent.addEventListener("popstate", followBack, { signal: closed.signal });
+  addEventListener("pagehide", () => {
+    closed.abort();
+    closing?.abort();
+  });
   poll();
 }

@@ -23,6 +23,7 @@ class Branch:
     children: list["Branch"] = field(default_factory=list)
     repeats: int = 1
     estimated: float = 0.0  # Of its weight.
+    members: list[tuple[str, str]] = field(default_factory=list)  # The model and name of each layer that it sums.
 
 
 def grow(layers: Iterable[tuple[str, str, Branch]]) -> list[Branch]:
@@ -30,7 +31,7 @@ def grow(layers: Iterable[tuple[str, str, Branch]]) -> list[Branch]:
     by_name = {(model, name): branch for model, name, branch in layers}
     roots: list[Branch] = []
     for (model, name), branch in by_name.items():
-        above, parent = name, None
+        above, parent, branch.members = name, None, [(model, name)]
         while above and parent is None:
             above = above.rpartition(".")[0]
             parent = by_name.get((model, above))
@@ -89,6 +90,7 @@ def _sum(group: list[Branch]) -> Branch:
         figures=[None if None in column else sum(filter(None, column)) for column in columns],
         weight=sum(branch.weight for branch in group),
         estimated=sum(branch.estimated for branch in group),
+        members=[member for branch in group for member in branch.members],
         children=[_sum(list(children)) for children in zip(*(branch.children for branch in group), strict=True)],
     )
 

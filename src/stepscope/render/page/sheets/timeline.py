@@ -11,7 +11,7 @@ from stepscope.analysis.device.critical_path import critical_rows
 from stepscope.link.window import Window
 from stepscope.read.trace import NONE, Kind, Mask
 from stepscope.render.page.packing import Section
-from stepscope.render.page.tracks import Spans, spans_on_tracks
+from stepscope.render.page.sheets.tracks import Spans, spans_on_tracks
 
 MOST_SPANS = 1_100_000
 _MOST_WINDOWS = 24

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from stepscope.errors import UsageError
 from stepscope.tables.catalog import Tables
+from stepscope.tables.ranks import RankRow
 from stepscope.tables.steps import Steps
 from stepscope.tables.time import StageRow
 from stepscope.text import duration, named_ranks, percent
@@ -46,13 +47,14 @@ class View:
     steps: Callable[[int], Steps]
     options: Options
     rank: int
-    summary: StageRow | None  # None where the rank has no steps.
+    stage: str | None
+    summary: StageRow | None  # None where no step of the stage has ended.
 
     @classmethod
     def choose(cls, tables: Tables, steps: Callable[[int], Steps], options: Options) -> "View":
         """By default the training stage, or else the longest, of the first rank that traced it."""
         rows = tables.stages
-        ranks = _ranks(tables)
+        ranks = ranks_to_show(tables)
         if options.rank is not None:
             if options.rank not in ranks:
                 raise UsageError(f"There is no rank {options.rank}. The job has {named_ranks(ranks)}.")
@@ -64,18 +66,14 @@ class View:
                 known = f"The stages are {names}." if names else "No step was found."
                 raise UsageError(f"There is no stage {options.stage!r}. {known}")
         if not rows:
-            return cls(tables, steps, options, ranks[0], None)
+            return cls(tables, steps, options, ranks[0], None, None)
         stage = max(rows, key=lambda row: (row.stage == "train", row.steps * row.mean_us)).stage
         summary = min((row for row in rows if row.stage == stage), key=lambda row: (not row.traced_steps, row.rank))
-        return cls(tables, steps, options, summary.rank, summary)
-
-    @property
-    def stage(self) -> str | None:
-        return None if self.summary is None else self.summary.stage
+        return cls(tables, steps, options, summary.rank, stage, summary)
 
     @cached_property
     def has_many_ranks(self) -> bool:
-        return len(_ranks(self.tables)) > 1
+        return len(ranks_to_show(self.tables)) > 1
 
     @cached_property
     def job_us(self) -> float:
@@ -86,6 +84,10 @@ class View:
     @cached_property
     def source(self) -> dict[tuple[str, int], str]:
         return {(row.file, row.line): row.text for row in self.tables.source}
+
+    @cached_property
+    def about(self) -> RankRow:
+        return next(iter(self.of_rank(self.tables.ranks)), RankRow(self.rank, None))
 
     def of_rank(self, rows: Sequence[_RankRow]) -> list[_RankRow]:
         return [row for row in rows if row.rank == self.rank]
@@ -116,17 +118,15 @@ class View:
     def time(self, per_step_us: float | None, total_us: float) -> float:
         return total_us if self.summary is None else per_step_us or 0
 
-    def calls(self, total: int) -> str:
-        each = total / self._whole_traced_steps
-        return f"{each:,.0f}" if each >= 9.95 else f"{each:.2g}"
+    def calls(self, total: int) -> float:
+        return total / self._whole_traced_steps
 
     @cached_property
     def _whole_traced_steps(self) -> int:
         return max(self.summary.traced_steps, 1) if self.summary else 1
 
 
-def _ranks(tables: Tables) -> list[int]:
-    """Those with something to show."""
+def ranks_to_show(tables: Tables) -> list[int]:
     absent = ("missing", "unreadable")
     return sorted({row.rank for row in tables.stages} | {r.rank for r in tables.ranks if r.status not in absent}) or [0]
 

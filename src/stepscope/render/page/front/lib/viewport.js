@@ -1,46 +1,29 @@
-// What the charts on a canvas share: sharp drawing at any size, and a stretch of one axis to zoom and pan.
+// A stretch of one axis, to zoom and pan with the mouse and the keys.
 
-import { h, hideTip } from "./dom.js";
+import { hideTip } from "./dom.js";
 
-/** `draw(context, width, height)` works in CSS pixels. `redraw()` asks for it at the next frame. */
-export function surface(page, label, draw) {
-  const canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": label, onpointerleave: hideTip });
-  let waiting = false;
-
-  function paint() {
-    waiting = false;
-    const [width, height] = [canvas.clientWidth, canvas.clientHeight];
-    if (!width) return;
-    const [across, down] = [Math.round(width * devicePixelRatio), Math.round(height * devicePixelRatio)];
-    if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
-    const context = canvas.getContext("2d");
-    context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-    context.clearRect(0, 0, width, height);
-    context.font = `11px ${getComputedStyle(canvas).fontFamily}`;
-    context.textBaseline = "middle";
-    context.textAlign = "left";
-    draw(context, width, height);
-    canvas.dataset.drawn = "";
-  }
-
-  const observer = new ResizeObserver(paint);
-  observer.observe(canvas);
-  page.signal.addEventListener("abort", () => observer.disconnect());
-  const redraw = () => {
-    if (!waiting) requestAnimationFrame(paint);
-    waiting = true;
-  };
-  return { canvas, redraw };
-}
-
-/** The part from `from` to `to` of an axis that runs from `first` to `last`, drawn right of a gutter. */
+/** The part from `from` to `to` of an axis that runs from `first` to `last`, drawn in `element`, right of a gutter. */
 export class Viewport {
-  constructor({ canvas, redraw }, { first, last, narrowest, gutter }) {
-    Object.assign(this, { canvas, redraw, first, last, narrowest, gutter, from: first, to: last, pointer: 0.5 });
+  /** The address keeps it under `key`, if that is given. */
+  constructor(page, element, redraw, { first, last, narrowest, gutter = 0, key = null }) {
+    this.page = page;
+    this.element = element;
+    this.redraw = redraw;
+    this.first = first;
+    this.last = last;
+    this.narrowest = narrowest;
+    this.gutter = gutter;
+    this.key = key;
+    this.from = first;
+    this.to = last;
+    this.pointer = 0.5;
+    const [from, to] = (page.choices[key] ?? "").split("_").map(Number);
+    this.isRestored = from < to;
+    if (this.isRestored) this.fit(from, to);
   }
 
   get pixels() {
-    return this.canvas.clientWidth - this.gutter;
+    return this.element.clientWidth - this.gutter;
   }
   get span() {
     return this.to - this.from;
@@ -49,10 +32,16 @@ export class Viewport {
     return this.from + ((x - this.gutter) / this.pixels) * this.span;
   }
 
-  show(from, to) {
+  fit(from, to) {
     const span = Math.min(this.last - this.first, Math.max(this.narrowest, to - from));
     this.from = Math.max(this.first, Math.min(this.last - span, (from + to - span) / 2));
     this.to = this.from + span;
+  }
+
+  show(from, to) {
+    this.fit(from, to);
+    const ends = [this.from, this.to].map((end) => Number(end.toFixed(2))).join("_");
+    if (this.key) this.page.remember({ [this.key]: ends });
     this.redraw();
   }
 
@@ -70,11 +59,13 @@ export class Viewport {
   }
 
   /** The wheel zooms, dragging pans, and so do W, A, S and D. A press that does not move is a click. */
-  listen(page, { hover, click, dragVertically, keys: ownKeys }) {
-    const { canvas } = this;
+  listen({ hover, click, dragVertically = null, keys: ownKeys }) {
+    const { element, page } = this;
     let drag = null;
-    const point = (event) => (this.pointer = Math.max(0, Math.min(1, (event.offsetX - this.gutter) / this.pixels)));
-    canvas.addEventListener(
+    const point = (event) => {
+      this.pointer = Math.max(0, Math.min(1, (event.offsetX - this.gutter) / this.pixels));
+    };
+    element.addEventListener(
       "wheel",
       (event) => {
         if (event.offsetX < this.gutter) return;
@@ -87,12 +78,12 @@ export class Viewport {
       },
       { passive: false },
     );
-    canvas.addEventListener("pointerdown", (event) => {
+    element.addEventListener("pointerdown", (event) => {
       if (event.button) return;
       drag = { x: event.clientX, y: event.clientY, moved: false };
-      canvas.setPointerCapture(event.pointerId);
+      element.setPointerCapture(event.pointerId);
     });
-    canvas.addEventListener("pointermove", (event) => {
+    element.addEventListener("pointermove", (event) => {
       point(event);
       if (!drag) return hover(event);
       const [dx, dy] = [drag.x - event.clientX, drag.y - event.clientY];
@@ -102,11 +93,13 @@ export class Viewport {
       this.pan(dx / this.pixels);
       dragVertically?.(dy);
     });
-    canvas.addEventListener("pointerup", (event) => {
+    element.addEventListener("pointerup", (event) => {
       if (drag && !drag.moved) click(event);
       drag = null;
     });
-    canvas.addEventListener("pointercancel", () => (drag = null));
+    element.addEventListener("pointercancel", () => {
+      drag = null;
+    });
     const keys = {
       w: () => this.zoom(0.75),
       s: () => this.zoom(1 / 0.75),
@@ -119,8 +112,8 @@ export class Viewport {
       "keydown",
       (event) => {
         const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-        const isMine = key.length === 1 ? !isTyping(event) : event.target === canvas;
-        if (!keys[key] || !isMine || !canvas.isConnected || event.ctrlKey || event.metaKey || event.altKey) return;
+        const isMine = key.length === 1 ? !isTyping(event) : event.target === element;
+        if (!keys[key] || !isMine || !element.isConnected || event.ctrlKey || event.metaKey || event.altKey) return;
         event.preventDefault();
         hideTip();
         keys[key]();
@@ -130,7 +123,7 @@ export class Viewport {
   }
 }
 
-export const isTyping = (event) => event.target.matches("input[type=search], select");
+export const isTyping = (event) => event.target.matches?.("input[type=search], select");
 
 /** Round values from `from` to `to`, about `wanted` of them. */
 export function ticks(from, to, wanted, finest = 0) {

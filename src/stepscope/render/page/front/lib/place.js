@@ -1,0 +1,84 @@
+// The user's place: every choice that a view depends on, kept in the address.
+
+// These mean something else in another stage, so a switch puts them by until that stage is back.
+const OF_A_STAGE = ["step", "zoom", "window", "span", "top", "folded"];
+const OF_A_RANK = ["window", "span", "folded"];
+// Browsers limit how often an address may change, and a drag changes the zoom in every frame.
+const BURST = 20;
+const REST_MS = 120;
+
+/** @type {Address} */
+export const ownAddress = {
+  owner: window,
+  read: () => new URLSearchParams(location.hash.slice(1)),
+  fragment: String,
+};
+
+export class Place {
+  /** @param {Address} address */
+  constructor(address, signal, onmove) {
+    this.address = address;
+    /** @type {Choices} */
+    this.choices = Object.fromEntries(address.read());
+    /** Each view's last choices, to which its tab leads back. */
+    this.lastIn = new Map();
+    this.allowance = BURST;
+    this.isBehind = false;
+    const timer = setInterval(() => {
+      this.allowance = Math.min(BURST, this.allowance + 1);
+      if (this.isBehind) this.write("replaceState");
+    }, REST_MS);
+    signal?.addEventListener("abort", () => clearInterval(timer));
+    const follow = () => {
+      Object.assign(this, { choices: Object.fromEntries(address.read()), isBehind: false });
+      onmove();
+    };
+    address.owner.addEventListener("popstate", follow, { signal });
+  }
+
+  /** @param {Chosen} chosen */
+  remember(chosen) {
+    this.choices = merged(this.choices, chosen);
+    this.isBehind = this.allowance < 1;
+    if (!this.isBehind) this.write("replaceState");
+  }
+
+  /** Moves to exactly these choices, as a new entry of the history. */
+  move(choices) {
+    if (this.isBehind) this.write("replaceState");
+    this.lastIn.set(this.choices.view, this.choices);
+    this.choices = merged({}, choices);
+    this.write("pushState");
+  }
+
+  write(method) {
+    const { owner, fragment } = this.address;
+    Object.assign(this, { allowance: this.allowance - 1, isBehind: false });
+    const address = `${owner.location.href.split("#")[0]}#${fragment(new URLSearchParams(this.choices))}`;
+    try {
+      owner.history[method](owner.history.state, "", address);
+    } catch {
+      // A notebook's frame has no address of its own.
+    }
+  }
+}
+
+/** The same choices in another stage or rank. `from` and `to` are `{stage, rank}`. */
+export function carried(choices, from, to) {
+  const next = { ...choices, ...to };
+  const [before, after] = [from.stage ?? "", to.stage ?? ""];
+  for (const key of before === after ? [] : OF_A_STAGE) {
+    Object.assign(next, { [`${key}@${before}`]: choices[key], [key]: choices[`${key}@${after}`] });
+    next[`${key}@${after}`] = null;
+  }
+  for (const key of Object.keys(next)) {
+    if (String(from.rank) !== String(to.rank) && OF_A_RANK.includes(key.split("@")[0])) next[key] = null;
+  }
+  return { ...next, stage: after };
+}
+
+/** @returns {Choices} */
+function merged(choices, chosen) {
+  const entries = Object.entries({ ...choices, ...chosen }).filter(([, value]) => value != null && value !== false);
+  return Object.fromEntries(entries.map(([key, value]) => [key, String(value)]));
+}

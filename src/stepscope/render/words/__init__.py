@@ -1,0 +1,1 @@
+"""The sentences and figures of a report, made once. The terminal and the page only lay them out."""
