@@ -39,7 +39,7 @@ def stalled(steps, **about):
 def test_a_stall_has_its_step_phase_and_the_users_line():
     steps = clock(COUNT, forward=10_000, other=at({170: 1e6}))
     rows = stalls(steps, [glimpse(170, 200_000, "upload")])
-    assert rows == [StallRow(0, "train", 170, 1_010_000, 10_000, "other", "train.py:7 in upload", True)]
+    assert rows == [StallRow(0, "train", 170, 1_010_000, 10_000, "other", "train.py:7 in upload", True, "train.py", 7)]
 
 
 def test_the_line_that_held_the_thread_longest_is_named():
@@ -113,7 +113,7 @@ def test_too_few_steps_have_no_stalls(count):
 def test_a_step_that_never_ended_comes_first_with_its_latest_line():
     notes = [glimpse(COUNT, 3e5, "log"), glimpse(COUNT, 9e6, "wait", "backward")]
     first, second = stalls(clock(COUNT, forward=at({9: 1e6}, 10_000)), notes)
-    assert first == StallRow(0, "train", COUNT, 9e6, 10_000, "backward", "train.py:7 in wait", False)
+    assert first == StallRow(0, "train", COUNT, 9e6, 10_000, "backward", "train.py:7 in wait", False, "train.py", 7)
     assert second.step == 9
 
 

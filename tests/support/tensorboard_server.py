@@ -15,13 +15,13 @@ PATIENCE_S = 120
 
 
 @contextmanager
-def tensorboard_server(logdir, *flags):
+def tensorboard_server(logdir, *flags, env=None):
     """Yields its address, with no slash at the end."""
     command = [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", "--host=127.0.0.1", "--port=0", *flags]
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
         with log.open("w") as output:
-            server = subprocess.Popen(command, stdout=output, stderr=output)
+            server = subprocess.Popen(command, stdout=output, stderr=output, env=env)
 
         def address():
             assert server.poll() is None, log.read_text()

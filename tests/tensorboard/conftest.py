@@ -1,1 +1,1 @@
-from support.browser import opened  # noqa: F401
+from support.browser import launched, opened  # noqa: F401

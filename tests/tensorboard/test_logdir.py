@@ -26,6 +26,7 @@ def test_runs_and_traces_are_listed_newest_first(tmp_path):
     touch(tmp_path / "torch/host_1.17.pt.trace.json", 2000)
     touch(tmp_path / "torch/host_2.17.pt.trace.json.gz", 2000)
     touch(tmp_path / "torch/settings.json")
+    touch(tmp_path / "torch/checkpoints/last.ckpt")
     assert listed(tmp_path) == [
         ("run", "new"),
         ("traces", "torch/"),
@@ -54,7 +55,12 @@ def test_links_out_of_the_folder_are_not_followed(tmp_path):
     (logs / "loop").symlink_to(logs)
     (run(logs / "window") / "rank-0/train-9.pt.trace.json.gz").symlink_to(secret)
     (run(logs / "rank") / "rank-1").symlink_to(outside / "rank-0")
-    assert listed(logs) == [("trace", "torch/a.pt.trace.json"), ("trace", "torch/b.pt.trace.json")]
+    assert listed(logs) == [
+        ("traces", "torch/"),
+        ("trace", "torch/a.pt.trace.json"),
+        ("trace", "torch/b.pt.trace.json"),
+    ]
+    assert [entry.name for entry in profiles(str(logs))[0].files] == ["a.pt.trace.json", "b.pt.trace.json"]
     (tmp_path / "shortcut").symlink_to(logs)
     assert listed(tmp_path / "shortcut") == listed(logs)
 

@@ -12,9 +12,11 @@ from playwright.sync_api import expect
 
 import stepscope
 from stepscope.text import duration
-from support.browser import cells, settled, view
+from support.browser import cells, in_each_browser, settled, view
 from support.commands import report_json
+from support.jobs import SimulatedJob, slower
 from support.pages import MARKUP, gpu_trace
+from support.servers import BUCKET, needs_s3, s3_server
 from support.tensorboard_server import served_json, tensorboard_server
 
 
@@ -51,35 +53,37 @@ def test_a_bad_file_spoils_nothing_else(opened, board):
         tab = choose(page, "bad.pt.trace.json")
         expect(tab.locator("main")).to_contain_text("bad.pt.trace.json cannot be shown")
         choose(page, "gpu/<b>.pt.trace.json.gz")
-        step_time = settled(tab, "answer").locator("[data-figure='Step time'] strong")
-        assert step_time.inner_text() == duration(report["stages"][0]["mean_us"])
-        assert {row["Operator"]: row["Self"] for row in cells(view(tab, "Operators"))} == {
-            row["name"]: duration(row["self_us"]) for row in report["operators"]
-        }
-        assert view(tab, "FLOPs").locator(".plot .point").count() > 0
+        expect(settled(tab, "answer").locator(".headline")).to_contain_text(duration(report["stages"][0]["median_us"]))
+        assert [row["Total"] for row in cells(view(tab, "Operators"))] == [
+            duration(row["total_us"]) for row in report["operators"]
+        ]
+        assert view(tab, "FLOPs").locator(".chart canvas").count() == 1
         view(tab, "Timeline").get_by_role("searchbox").fill("<img")
         page.keyboard.press("Enter")
         assert tab.locator(".selection h3").text_content() == MARKUP
         assert tab.locator("img").count() == 0
 
 
-def test_new_runs_and_traces_appear_while_it_is_open(opened, board):
-    address, logdir = board
+def test_new_runs_and_traces_appear_while_it_is_open(opened, board, tmp_path):
+    address, logdir, own = *board, tmp_path.name
     with opened(address + "#stepscope", allowed_error="422") as page:
         tab = choose(page, "gpu/<b>.pt.trace.json.gz")
-        handler = torch.profiler.tensorboard_trace_handler(str(logdir / "torch"))
+        handler = torch.profiler.tensorboard_trace_handler(str(logdir / own / "torch"))
         with torch.profiler.profile(
             schedule=torch.profiler.schedule(wait=0, warmup=1, active=2), on_trace_ready=handler
         ) as profiler:
             train(3, profiler.step)
-        with stepscope.profile(logdir, name="ours", skip=1, steps=2) as profiler:
+        with stepscope.profile(logdir / own, name="ours", skip=1, steps=2) as profiler:
             train(8, profiler.step)
+            choose(page, f"{own}/ours")
+            expect(tab.locator(".live")).to_be_visible()
 
-        choose(page, "ours")
+        tab.get_by_role("button", name="Show the newest steps").click()
         expect(view(tab, "Steps")).to_contain_text("8 in all")
+        expect(tab.locator(".live")).to_have_count(0)
         assert view(tab, "Layers").locator("[data-layer='0']").count() == 1
 
-        choose(page, f"torch/{next((logdir / 'torch').iterdir()).name}")
+        choose(page, f"{own}/torch/{next((logdir / own / 'torch').iterdir()).name}")
         expect(view(tab, "Steps")).to_contain_text("2 in all")
 
         choose(page, "gpu/<b>.pt.trace.json.gz")
@@ -97,6 +101,40 @@ def test_what_is_shown_can_be_brought_up_to_date(opened, board):
         expect(settled(tab, "steps")).to_contain_text("6 in all")
 
 
+def test_a_reload_and_back_keep_the_run_and_the_place(opened, board):
+    address, logdir = board
+    SimulatedJob(2).write_traces(logdir / "job")
+    (logdir / "job/checkpoints").mkdir(exist_ok=True)
+    with opened(address + "#stepscope", allowed_error="422") as page:
+        tab = choose(page, "job/")
+        assert len(cells(view(tab, "Ranks"))) == 2
+        choose(page, "gpu/<b>.pt.trace.json.gz")
+        expect(tab.get_by_label("Rank", exact=True)).to_have_count(0)
+        view(tab, "Operators").get_by_role("searchbox").fill("aten::mm")
+        page.reload()
+        assert [row["Operator"] for row in cells(settled(tab, "operators"))] == ["aten::mm"]
+        expect(tab.get_by_label("Run or trace")).to_have_value("gpu/<b>.pt.trace.json.gz")
+        page.evaluate("history.go(-2)")
+        assert len(cells(settled(tab, "ranks"))) == 2
+
+
+@needs_s3
+def test_a_log_folder_in_object_storage(launched, tmp_path):
+    run = SimulatedJob(2, extra=slower([1], forward=20_000)).write_run(tmp_path / "run")
+    report = report_json(run)
+
+    def check(page):
+        tab = choose(page, "exp/run")
+        expect(settled(tab, "answer").locator(".finding")).to_contain_text(report["findings"][0]["evidence"])
+        assert view(tab, "Timeline").locator("canvas").count() == 1
+
+    with s3_server(tmp_path) as s3:
+        s3.files.put(str(run), f"{BUCKET}/logs/exp/run", recursive=True)
+        with tensorboard_server(f"s3://{BUCKET}/logs", env=s3.environment) as address:
+            served_json(f"{address}/data/plugins_listing", lambda plugins: plugins["stepscope"]["enabled"])
+            in_each_browser(launched, f"{address}/#stepscope", check)
+
+
 def test_nothing_is_served_from_outside_the_folder(board):
     address, logdir = board
 
@@ -109,14 +147,14 @@ def test_nothing_is_served_from_outside_the_folder(board):
         except HTTPError as error:
             return error.code
 
-    assert status(profile="gpu/<b>.pt.trace.json.gz", name="summary") == 200
-    assert status(profile="gpu/<b>.pt.trace.json.gz", name="tables-7") == 404
+    assert status(profile="gpu/<b>.pt.trace.json.gz", name="frame") == 200
+    assert status(profile="gpu/<b>.pt.trace.json.gz", name="layers-7") == 404
     for name in ("../outside.pt.trace.json", logdir.parent / "outside.pt.trace.json", ""):
-        assert status(profile=name, name="summary") == 404
+        assert status(profile=name, name="frame") == 404
 
 
 def test_loading_the_plugin_imports_nothing_heavy():
     code = (
-        "import sys, stepscope.tensorboard.plugin; print({'torch', 'duckdb', 'plotly', 'msgspec'} & set(sys.modules))"
+        "import sys, stepscope.tensorboard.plugin; print({'torch', 'duckdb', 'pygments', 'msgspec'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"

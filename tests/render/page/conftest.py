@@ -1,6 +1,6 @@
 import pytest
 
-from support.browser import opened  # noqa: F401
+from support.browser import launched, opened  # noqa: F401
 from support.commands import report_json, stepscope
 from support.pages import MARKUP, gpu_trace
 

@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from playwright.sync_api import expect
 
@@ -5,8 +7,9 @@ from stepscope.api.output import page_of
 from stepscope.link.link import link
 from stepscope.pipeline.job import analyse
 from stepscope.render.page import content
-from stepscope.render.page.timeline import timeline_sections
-from support.browser import settled
+from stepscope.render.page.sheets.timeline import timeline_sections
+from support.browser import settled, view
+from support.commands import stepscope
 from support.pages import MARKUP, gpu_trace
 from support.traces import TraceBuilder
 
@@ -72,6 +75,8 @@ def test_the_page_says_which_steps_it_kept(opened, tmp_path, monkeypatch):
     (tmp_path / "page.html").write_text(page_of(analyse(str(gpu_trace(5).write(tmp_path / "a.json")))), "utf-8")
     with opened((tmp_path / "page.html").as_uri() + "#view=timeline") as page:
         assert "It keeps step 0 of steps 0\N{EN DASH}4" in settled(page, "timeline").inner_text()
+        stepscope(*shlex.split(page.locator("main code").text_content())[1:], cwd=tmp_path)
+    assert (tmp_path / "timeline.json.gz").exists()
 
 
 def test_zoom_and_pan_by_key_and_mouse(opened, gpu):
@@ -116,6 +121,7 @@ def test_a_click_and_a_search_lead_to_details_and_launches(opened, gpu):
         assert shown["Launched by"] == "cudaLaunchKernel (300 µs), 500 µs earlier"
         main.get_by_role("button", name="cudaLaunchKernel").click()
         assert facts(main)["Launched"] == "volta_sgemm_128x64_nn (900 µs)"
+        expect(canvas).to_be_focused()
 
         main.get_by_role("searchbox").fill("</script>")
         page.keyboard.press("Enter")
@@ -134,3 +140,28 @@ def test_the_critical_path_can_be_lit(opened, gpu):
         for query, lit in (("aten::mm", "3 spans"), ("64_nn", "0 spans")):
             main.get_by_role("searchbox").fill(query)
             assert main.locator(".toolbar [aria-live]").inner_text() == lit
+
+
+def test_it_keeps_its_place(opened, gpu):
+    with opened(gpu[0] + "#view=timeline", viewport={"width": 1280, "height": 500}) as page:
+        main = settled(page, "timeline")
+        main.get_by_role("searchbox").fill("64_nt ")
+        page.keyboard.press("Enter")
+
+        def place():
+            shown = settled(page, "timeline")
+            return stretch(page), facts(shown), shown.locator(".toolbar [aria-live]").inner_text()
+
+        before = place()
+        assert (before[1]["Duration"], before[2]) == ("1.25 ms", "3 spans")
+        page.reload()
+        assert place() == before
+        page.get_by_role("button", name="Switch between light and dark").click()
+        assert place() == before
+        main.get_by_role("button", name="Linear_0").click()
+        settled(page, "layers")
+        page.evaluate("history.back()")
+        assert place() == before
+        view(page, "Run")
+        view(page, "Timeline")
+        assert place() == before

@@ -12,6 +12,8 @@ const [NARROWEST, NARROWEST_LABEL] = [0.002, 0.025];
 /** @param {Page} page */
 export function flameGraph(page, state, choose) {
   const element = h("");
+  /** @type {Map<HTMLElement, LayerNode>} */
+  const boxes = new Map();
   const timeOf = (node, pass) => node[pass + state.side] ?? 0;
 
   function zoom(node) {
@@ -23,7 +25,6 @@ export function flameGraph(page, state, choose) {
     const label = node.label + (node.names.length > 1 ? ` ×${node.names.length}` : "");
     const attributes = {
       style: { left: share(left), width: share(width), top: `${depth * ROW}px`, "--phase": `var(--${pass})` },
-      "aria-pressed": node === state.chosen,
       "aria-label": `${node.path}, ${pass}`,
       onclick: (event) => (event.detail === 2 ? zoom(node) : choose(node)),
       onpointermove: (event) =>
@@ -38,7 +39,7 @@ export function flameGraph(page, state, choose) {
     const top = state.nodes.find((node) => node.path === page.choices.widened);
     const roots = top ? [top] : state.nodes.filter((node) => !node.parent);
     const whole = total(PASSES, (pass) => total(roots, (node) => timeOf(node, pass)));
-    const boxes = [];
+    boxes.clear();
     let rows = 0;
 
     function lay(nodes, pass, start, room, depth) {
@@ -49,7 +50,7 @@ export function flameGraph(page, state, choose) {
         const width = (timeOf(node, pass) / whole) * squeeze || 0;
         if (width > NARROWEST) {
           rows = Math.max(rows, depth + 1);
-          boxes.push(box(node, pass, left, width, depth));
+          boxes.set(box(node, pass, left, width, depth), node);
           lay(node.children, pass, left, width, depth + 1);
         }
         left += width;
@@ -60,11 +61,17 @@ export function flameGraph(page, state, choose) {
     lay(roots, "backward", lay(roots, "forward", 0, 1, 0), 1, 0);
     fill(
       element,
-      h(".flame", { style: { height: `${rows * ROW}px` } }, boxes),
+      h(".flame", { style: { height: `${rows * ROW}px` } }, [...boxes.keys()]),
       top && link("← All layers", () => zoom(null)),
     );
-    boxes.find((each) => each.ariaLabel === focused)?.focus();
+    [...boxes.keys()].find((each) => each.ariaLabel === focused)?.focus();
+    select();
   }
 
-  return { element, draw };
+  /** The boxes stay, so that both clicks of a double one fall on the same element. */
+  function select() {
+    for (const [each, node] of boxes) each.ariaPressed = String(node === state.chosen);
+  }
+
+  return { element, draw, select };
 }

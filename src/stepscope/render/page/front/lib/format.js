@@ -57,7 +57,9 @@ export const percent = measured((fraction, digits = 0) => `${fixed(fraction * 10
 export const count = measured((value) => GROUPED.format(value));
 export const number = measured((value) => (value >= 1000 ? count(Math.round(value)) : threeDigits(value)));
 export const howMany = measured((value) =>
-  value >= 9.95 ? count(Number(fixed(value, 0))) : String(Number(value.toPrecision(2))),
+  value >= 9.95
+    ? count(Number(fixed(value, 0)))
+    : String(Number(fixed(value, value ? 1 - Math.floor(Math.log10(value)) : 0))),
 );
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const perSecond = (format) => measured((value) => `${format(value)}/s`);

@@ -42,7 +42,7 @@ export default {
       state.chosen = node;
       for (const above of ancestors(node)) above.isOpen = true;
       tree.draw();
-      flame.draw();
+      flame.select();
       closing.abort();
       closing = new AbortController();
       const signal = AbortSignal.any([closing.signal, page.signal]);
@@ -55,6 +55,7 @@ export default {
     }
 
     for (const above of nodes.filter(state.isMarked).flatMap(ancestors)) above.isOpen = true;
+    flame.draw();
     show(state.chosen);
     page.shown.then(() => tree.element.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" }));
     return [
