@@ -30,6 +30,12 @@ def union(start: Times, end: Times) -> Intervals:
     return Intervals(start[np.append(0, gaps + 1)], reached[np.append(gaps, -1)])
 
 
+def without_overlap(start: Times, end: Times) -> tuple[Times, Times]:
+    """Cuts spans, which come in order of their starts, so that the time in which two run goes to the earlier."""
+    reached = np.maximum.accumulate(end)
+    return np.maximum(start, np.append(start[:1], reached[:-1])), reached
+
+
 def covered(trace: Trace, rows: NDArray[Any]) -> Intervals:
     """The moments inside these spans, which are given as rows or as a mask."""
     return union(trace.start[rows], trace.end[rows])

@@ -19,6 +19,10 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    @classmethod
+    def of_log_ratio(cls, centre: float, margin: float) -> "Interval":
+        return cls(math.expm1(centre), math.expm1(centre - margin), math.expm1(centre + margin))
+
 
 def change_interval(base: Sequence[Floats], new: Sequence[Floats]) -> Interval:
     """Each side is a list of runs, and each run its steps' costs in order. Works on logarithms, as noise scales."""
@@ -33,7 +37,7 @@ def change_interval(base: Sequence[Floats], new: Sequence[Floats]) -> Interval:
         between = sum(float(np.square(side - side.mean()).sum()) for side in logs) / freedom
         variance = max(within, weight * between)
     centre, margin = float(logs[1].mean() - logs[0].mean()), student_quantile(freedom) * math.sqrt(variance)
-    return Interval(math.expm1(centre), math.expm1(centre - margin), math.expm1(centre + margin))
+    return Interval.of_log_ratio(centre, margin)
 
 
 def student_quantile(freedom: int) -> float:

@@ -23,7 +23,7 @@ def paired_interval(pairs: Sequence[tuple[Floats, Floats]], in_turns: bool = Tru
     between = (imagined + float(np.square(logs - logs.mean()).sum())) / freedom
     within = float(np.mean([np.square(new / new.sum() - base / base.sum()).sum() for base, new in pairs]))
     centre, margin = float(logs.mean()), student_quantile(freedom) * math.sqrt(max(between, within) / len(pairs))
-    return Interval(math.expm1(centre), math.expm1(centre - margin), math.expm1(centre + margin))
+    return Interval.of_log_ratio(centre, margin)
 
 
 def settles(interval: Interval, limit: float) -> bool:

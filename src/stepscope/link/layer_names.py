@@ -49,17 +49,19 @@ def _name_sharding(trace: Trace, layers: list[tuple[str, str, str]], layer_of_na
     numbers = {name: number for number, (_, name, _) in enumerate(layers) if counts[name] == 1}
     for index, name in enumerate(trace.names):
         if found := _SHARDED.match(name):
-            path = ".".join(part for part in (found[1] or "").split(".") if part not in _WRAPPER_NAMES)
-            layer_of_name[index] = numbers.get(path, NONE)
+            layer_of_name[index] = numbers.get(_without_wrappers(found[1] or ""), NONE)
 
 
 def _by_lightning(trace: Trace) -> _Names:
     named = {}
     for index, name in enumerate(trace.names):
         if found := _LIGHTNING.match(name):
-            path = ".".join(part for part in found[2].split(".") if part not in _WRAPPER_NAMES)
-            named[index] = ("LightningModule", path, found[1])
+            named[index] = ("LightningModule", _without_wrappers(found[2]), found[1])
     return named
+
+
+def _without_wrappers(path: str) -> str:
+    return ".".join(part for part in path.split(".") if part not in _WRAPPER_NAMES)
 
 
 def _by_instance(trace: Trace, parent: Indices) -> _Names:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stepscope.format.notes import Frame
 from stepscope.format.window import WindowNotes
 from stepscope.link.nesting import covering
-from stepscope.link.roles import Roles
+from stepscope.link.roles import Role, Roles
 from stepscope.read.trace import DEVICE_WORK, NONE, Indices, Kind, Mask, Times, Trace
 
 
@@ -124,6 +124,11 @@ class Window:
 
     def step_at(self, time: int) -> TracedStep | None:
         return next((step for step in self.steps if step.start <= time < step.end), None)
+
+    def is_replayed(self, rows: Times) -> Mask:
+        """Whether each of these pieces of device work was launched as a part of a CUDA graph."""
+        launch = self.launch[rows]
+        return np.asarray((launch != NONE) & self.has(Role.GRAPH_LAUNCH, rows=launch))
 
     @cached_property
     def work(self) -> Times:

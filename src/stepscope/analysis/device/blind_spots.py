@@ -7,8 +7,6 @@ import numpy as np
 from stepscope.analysis.recording import Recording
 from stepscope.format.about import About
 from stepscope.format.step_log import DISTURBED, STEADY
-from stepscope.link.roles import Role
-from stepscope.read.trace import NONE
 from stepscope.tables.steps import Steps
 from stepscope.text import percent
 
@@ -66,7 +64,6 @@ def without_slowed_steps(steps: Steps, about: About) -> tuple[Steps, list[str]]:
 def _replayed_share(recording: Recording) -> float:
     replayed = whole = 0
     for window in recording.windows:
-        ns, launch = window.trace.duration[window.work], window.launch[window.work]
-        is_replayed = (launch != NONE) & window.has(Role.GRAPH_LAUNCH, rows=launch)
+        ns, is_replayed = window.trace.duration[window.work], window.is_replayed(window.work)
         replayed, whole = replayed + int(ns[is_replayed].sum()), whole + int(ns.sum())
     return replayed / (whole or 1)

@@ -111,8 +111,7 @@ def _add_launches(sums: _Sums, window: Window, rows: Times) -> None:
 
 def _launched_singly(window: Window, rows: Times) -> Times:
     """A graph's kernels share one launch, so the time since that is their own work and no queue."""
-    launch = window.launch[rows]
-    return np.asarray(rows[(launch != NONE) & ~window.has(Role.GRAPH_LAUNCH, rows=launch)])
+    return np.asarray(rows[(window.launch[rows] != NONE) & ~window.is_replayed(rows)])
 
 
 def _row(recording: Recording, device: int, sums: _Sums) -> DeviceRow:

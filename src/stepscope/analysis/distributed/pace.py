@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepscope.analysis.host import training_threads
-from stepscope.analysis.intervals import Intervals, covered, length_within, subtraction, union
+from stepscope.analysis.intervals import Intervals, covered, length_within, subtraction, union, without_overlap
 from stepscope.analysis.recording import Recording
 from stepscope.format.step_log import BACKWARD, FORWARD, OPTIMIZER, OTHER, PHASES, STEADY, WARMUP
 from stepscope.link.nesting import covering
@@ -101,10 +101,8 @@ def _blocked_us(window: Window) -> Floats:
     trace, total = window.trace, np.zeros((len(window.steps) + 1, len(PHASES)))
     kernels = np.flatnonzero(window.has(Role.COLLECTIVE_KERNEL))
     if len(kernels):
-        # Where two run at once, the time goes to the earlier.
-        reached = np.maximum.accumulate(trace.end[kernels])
-        start = np.maximum(trace.start[kernels], np.append(trace.start[kernels[0]], reached[:-1]))
-        lengths = length_within(subtraction(covered(trace, kernels), _computing_on_device(window)), start, reached)
+        start, end = without_overlap(trace.start[kernels], trace.end[kernels])
+        lengths = length_within(subtraction(covered(trace, kernels), _computing_on_device(window)), start, end)
         np.add.at(total, (window.step[kernels], _or_other(window.phase[kernels])), lengths)
     lengths = length_within(_blocked_on_host(window), window.phase_start, window.phase_end)
     np.add.at(total, (window.steps_at(window.phase_start), _or_other(window.phase_of_stretch)), lengths)

@@ -15,6 +15,7 @@ from stepscope.analysis.replay.streams import QUEUED_NS
 from stepscope.format.step_log import DATA
 from stepscope.link.roles import Role
 from stepscope.link.window import Window
+from stepscope.tables.steps import Steps
 
 HOST_OVERHEAD = "host overhead"
 # Dispatching an operator takes a few microseconds whatever its size. One that lasts under this is mostly that.
@@ -45,10 +46,16 @@ def bound_of(recording: Recording, stage: str) -> Bound:
     elif parts and not is_device_untraced(recording, stage):
         parts[HOST_OVERHEAD] = step_us - sum(waits.values()) - sum(parts.values())
         work_by = None if (largest := max(parts, key=parts.__getitem__)) == "unseen" else largest
-    if bubble_us := float(np.nan_to_num(steps.counter("bubble_us")[steps.baseline(stage)]).mean()):
+    if bubble_us := mean_bubble_us(steps, stage):
         waits = {"input": waits["input"], "pipeline": bubble_us}  # Its sends and receives are mostly that wait.
     longest = max(waits, key=waits.__getitem__)
     return Bound(longest if waits[longest] > _BOUNDING_WAIT * step_us else work_by, work_by, busy_us)
+
+
+def mean_bubble_us(steps: Steps, stage: str) -> float | None:
+    """The time that a baseline step waits inside a pipeline's schedule. None where it runs none."""
+    bubble_us = steps.counter("bubble_us")[steps.baseline(stage)]
+    return None if np.isnan(bubble_us).all() else float(np.nan_to_num(bubble_us).mean())
 
 
 @once_for_each

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepscope.analysis.host import on_training_threads
-from stepscope.analysis.intervals import covered, length_within, subtraction
+from stepscope.analysis.intervals import covered, length_within, subtraction, without_overlap
 from stepscope.link.nesting import rows_of
 from stepscope.link.roles import Role
 from stepscope.link.window import Window
@@ -27,12 +27,10 @@ def exchanges_of(window: Window) -> Exchanges:
     scope = np.where(charges.backward_scope != NONE, charges.backward_scope, charges.forward_scope)
     if (chosen := communicates & on_device).any():
         rows, computing = charges.row[chosen], covered(trace, charges.row[on_device & ~communicates])
-        # Where two run at once, the exposed time goes to the earlier.
         order = np.argsort(rows, kind="stable")
         rows, scope, ns = rows[order], scope[chosen][order], charges.ns[chosen][order]
-        reached = np.maximum.accumulate(trace.end[rows])
-        start = np.maximum(trace.start[rows], np.append(trace.start[rows[0]], reached[:-1]))
-        exposed_ns = np.minimum(reached - start - length_within(computing, start, reached), ns)
+        start, end = without_overlap(trace.start[rows], trace.end[rows])
+        exposed_ns = np.minimum(end - start - length_within(computing, start, end), ns)
         return Exchanges(rows, scope, exposed_ns, ns - exposed_ns)
     rows, scope, ns = charges.row[communicates], scope[communicates], charges.ns[communicates]
     hidden_ns, order = np.zeros_like(ns), np.argsort(rows, kind="stable")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepscope.analysis.recording import Recording
-from stepscope.analysis.time.bound import bound_of
+from stepscope.analysis.time.bound import bound_of, mean_bubble_us
 from stepscope.format.step_log import STEADY
 from stepscope.tables.time import StageRow
 
@@ -21,7 +21,7 @@ def _row(recording: Recording, stage: str) -> StageRow:
     p10, median, p90 = np.percentile(durations[baseline], (10, 50, 90)).tolist()
     phases = [None if np.isnan(us) else us for us in steps.phases_us[baseline].mean(axis=0).tolist()]
     data, forward, backward, optimizer, other = phases
-    tokens_per_second, bubble_us = steps.per_second(steps.counter("tokens"), baseline), steps.counter("bubble_us")
+    tokens_per_second = steps.per_second(steps.counter("tokens"), baseline)
     tokens = recording.about.get("stage_facts", {}).get(stage, {}).get("tokens")
     traced = own & steps.traced & (steps.kind == STEADY)
     whole = own & np.isin(steps.step, [step.number for one in windows for step in one.steps if not step.is_stub])
@@ -48,5 +48,5 @@ def _row(recording: Recording, stage: str) -> StageRow:
         traced_us=float(durations[whole].mean()) if whole.any() else None,
         tokens_per_second=tokens_per_second,
         tokens_counted=tokens["counted"] if tokens and tokens_per_second else None,
-        bubble_us=None if np.isnan(bubble_us[baseline]).all() else float(np.nan_to_num(bubble_us[baseline]).mean()),
+        bubble_us=mean_bubble_us(steps, stage),
     )
