@@ -32,7 +32,7 @@ class Issued(NamedTuple):
 
 class Flight(NamedTuple):
     issued: list[Issued]  # The first that is pending, with some around it. With none, the last.
-    latest: dict[str, int]  # By group, the last number.
+    groups: set[str]  # In which it has issued a collective.
     members: dict[str, list[int]]  # Of the groups for which the dump says.
 
 
@@ -63,8 +63,8 @@ def read_flight(path: str) -> Flight:
         entries = msgspec.convert(dump.get("entries", []), list[_Entry])
         first = next((index for index, each in enumerate(entries) if each.is_pending), None)
         kept = entries[-_MOST_KEPT:] if first is None else entries[max(first - _KEPT_BEFORE, 0) :][:_MOST_KEPT]
-        latest = {each.process_group[0]: each.collective_seq_id or each.seq_id for each in entries if not each.is_p2p}
-        return Flight([*map(_issued, kept)], latest, _members(dump.get("pg_config", {})))
+        groups = {each.process_group[0] for each in entries if not each.is_p2p}
+        return Flight([*map(_issued, kept)], groups, _members(dump.get("pg_config", {})))
     except (ValueError, AttributeError, LookupError, TypeError) as error:
         raise InputError(f"{path} is no dump of torch's flight recorder that can be read: {error}.") from None
 

@@ -44,9 +44,9 @@ def blind_spot_warnings(recording: Recording) -> list[str]:
 
 def without_slowed_steps(steps: Steps, about: About) -> tuple[Steps, list[str]]:
     """CUPTI can leave every launch slower after a window. Such steps do not show the job as it runs without us."""
-    kind, warnings = steps.kind.copy(), list[str]()
     if not (about.get("devices") and steps.traced.any()):
-        return steps, warnings
+        return steps, []
+    kind, warnings = steps.kind.copy(), []
     is_later = np.arange(len(steps)) > steps.traced.argmax()
     for stage in steps.stage_names:
         plain = steps.in_stage(stage) & (steps.kind == STEADY) & ~steps.traced

@@ -34,7 +34,8 @@ class _Stop(NamedTuple):
 
 def hang_rows(ranks: dict[int, Position]) -> list[HangRow]:
     """Empty unless a rank is stuck in a collective, or was left in one by another."""
-    stops = {rank: _stop_of(position, ranks) for rank, position in ranks.items()}
+    outlived_ns = _outlived_before_ns(ranks)
+    stops = {rank: _stop_of(position, outlived_ns) for rank, position in ranks.items()}
     waiting = [ranks[rank] for rank, stop in stops.items() if stop.state == WAITING]
     mismatch = next(_mismatches(ranks), {})
     # A collective also fails when a healthy job is stopped, and its ranks end one by one.
@@ -52,7 +53,7 @@ def hang_rows(ranks: dict[int, Position]) -> list[HangRow]:
     return _rows(ranks, stops, causes)
 
 
-def _stop_of(position: Position, ranks: dict[int, Position]) -> _Stop:
+def _stop_of(position: Position, outlived_ns: int) -> _Stop:
     seen, issued = position.seen, position.flight.issued if position.flight else []
     pending = next((each for each in issued if each.is_pending), None)
     if seen is None:
@@ -64,7 +65,7 @@ def _stop_of(position: Position, ranks: dict[int, Position]) -> _Stop:
     if seen["error"]:
         return _Stop(FAILED) if seen["error"] == "own" else _Stop(WAITING, pending or _on_stack(seen, issued[-1:]))
     is_waiting = pending is not None or _is_in_collective(seen, has_flight=position.flight is not None)
-    if position.status == "died" and not (is_waiting and _is_stuck(position)) and _was_outlived(seen, ranks):
+    if position.status == "died" and not (is_waiting and _is_stuck(position)) and seen["seen_ns"] < outlived_ns:
         return _Stop(DIED)
     return _Stop(WAITING, pending or _on_stack(seen, [])) if is_waiting else _Stop(ABSENT)
 
@@ -74,10 +75,10 @@ def _is_stuck(position: Position) -> bool:
     return seen is None or seen["still_us"] >= hang_us(seen["usual_us"])
 
 
-def _was_outlived(seen: Whereabouts, ranks: dict[int, Position]) -> bool:
-    """Else all were killed at once, as by a scheduler."""
-    others = ((each.status, each.seen["seen_ns"] - seen["seen_ns"]) for each in ranks.values() if each.seen)
-    return any(ns > (0 if status in ("exception", "signal") else _OUTLIVED_NS) for status, ns in others)
+def _outlived_before_ns(ranks: dict[int, Position]) -> int:
+    """A rank that was last seen before this died alone. Else all were killed at once, as by a scheduler."""
+    last_seen = ((each.status, each.seen["seen_ns"]) for each in ranks.values() if each.seen)
+    return max((ns - (0 if status in ("exception", "signal") else _OUTLIVED_NS) for status, ns in last_seen), default=0)
 
 
 def _is_in_collective(seen: Whereabouts, has_flight: bool) -> bool:
@@ -120,7 +121,7 @@ def _awaited(stops: dict[int, _Stop], ranks: dict[int, Position], candidates: se
     """Those that belong to a group in which another waits. A rank whose groups are not known may."""
     groups = {stop.collective.group for stop in stops.values() if stop.collective}
     flights = ((rank, ranks[rank].flight) for rank in candidates)
-    return {rank for rank, flight in flights if flight is None or "" in groups or not groups.isdisjoint(flight.latest)}
+    return {rank for rank, flight in flights if flight is None or "" in groups or not groups.isdisjoint(flight.groups)}
 
 
 def _rows(ranks: dict[int, Position], stops: dict[int, _Stop], causes: set[int]) -> list[HangRow]:

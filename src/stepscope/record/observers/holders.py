@@ -1,7 +1,7 @@
 """What holds a process's tensor memory at this moment, by device, role and layer."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
@@ -23,7 +23,8 @@ def held_now(run: Run) -> Held:
     parameters = parameters_of(run) + [each for each in tensors if isinstance(each, torch.nn.Parameter)]
     paths = _paths_of_parameters(run)
     states = ((weight, state) for each in optimizers for weight, state in list(getattr(each, "state", {}).items()))
-    node_paths = _paths_of_nodes(nodes_behind(tensors), paths)
+    nodes = list(nodes_behind(tensors))
+    node_paths = _paths_of_nodes(nodes, paths)
     holders: dict[str, Iterable[tuple[Path, Storage]]] = {
         "parameter": ((paths.get(id(each), ()), storage) for each in parameters for storage in storages_in(each)),
         "optimizer": [
@@ -31,7 +32,7 @@ def held_now(run: Run) -> Held:
             *(((), storage) for storage in optimizer_storages(optimizers)),
         ],
         "gradient": ((paths.get(id(one), ()), storage) for one in parameters for storage in gradient_storages([one])),
-        "activation": ((node_paths.get(node, ()), storage) for node, storage in sorted(saved_storages(tensors))),
+        "activation": ((node_paths.get(node, ()), storage) for node, storage in sorted(saved_storages(nodes))),
         "other": (((), storage) for storage in storages_in(tensors)),
     }
     held: Held = defaultdict(Counter)
@@ -54,7 +55,7 @@ def _paths_of_parameters(run: Run) -> dict[int, Path]:
     return paths
 
 
-def _paths_of_nodes(nodes: Iterator[Any], of_parameters: dict[int, Path]) -> dict[int, Path]:
+def _paths_of_nodes(nodes: list[Any], of_parameters: dict[int, Path]) -> dict[int, Path]:
     """By sequence number. No window marks layers here, so their weights do.
 
     A node that takes a layer's weight is that layer's. One between two such is of the layer that holds both.

@@ -10,7 +10,7 @@ import torch
 from stepscope.format.memory import HOST, MemorySightings, Role, Sighting
 from stepscope.format.window import WindowNotes
 from stepscope.record.observers.observer import Observer, Run
-from stepscope.record.observers.storages import Storage, live_instances, saved_storages, storages_in
+from stepscope.record.observers.storages import Storage, live_instances, nodes_behind, saved_storages, storages_in
 from stepscope.record.patches.torch_private import can_see_saved_tensors
 
 _MOST_OTHERS = 10_000  # A data set may be millions of tensors. The smallest are then listed as one.
@@ -34,7 +34,7 @@ class MemoryNotes(Observer):
         buffers = [buffer for model in self.run.models() for buffer in torch.nn.Module.buffers(model)]
         of_models = {storage.address for storage in storages_in(parameters_of(self.run) + buffers)}
         by_device: dict[str, list[tuple[int, Storage]]] = defaultdict(list)
-        for sequence, storage in dict.fromkeys(saved_storages(roots)):
+        for sequence, storage in dict.fromkeys(saved_storages(nodes_behind(roots))):
             if storage.address not in of_models:
                 by_device[storage.device].append((sequence, storage))
         now_ns = time.time_ns()

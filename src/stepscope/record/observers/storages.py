@@ -29,14 +29,14 @@ def storages_in(value: object, depth: int = 0) -> Iterator[Storage]:
             yield from storages_in(part, depth + 1)
 
 
-def saved_storages(roots: Iterable[Any]) -> Iterator[tuple[int, Storage]]:
-    """What the graph behind these tensors keeps for backward, each with the sequence number of a node that keeps it.
+def saved_storages(nodes: Iterable[Any]) -> Iterator[tuple[int, Storage]]:
+    """What these autograd nodes keep for backward, each with the sequence number of a node that keeps it.
 
     Walking the graph needs no saved-tensor hooks, which would displace the user's own and break torch.func.
     """
     if not torch_private.can_see_saved_tensors:
         return
-    for node in nodes_behind(roots):
+    for node in nodes:
         for sequence, packed in torch_private.saved_by(node):
             for storage in _kept_storages(packed):
                 yield sequence, storage
