@@ -5,6 +5,7 @@ import functools
 import os
 import platform
 import re
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 _CGROUP = Path("/sys/fs/cgroup")
+_SET_PARENT_DEATH_SIGNAL = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None  # Found now, as it is called after a fork.
 
 
 def cpu_name() -> str:
@@ -45,6 +48,12 @@ def return_free_memory() -> None:
     """glibc keeps what a window has freed, and the process would stay as large."""
     if _mallinfo() is not None:
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def die_with_parent() -> None:
+    """Only Linux does this."""
+    if _prctl is not None:
+        _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
 def resident_bytes() -> int | None:

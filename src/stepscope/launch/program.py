@@ -1,6 +1,5 @@
 """Starts the user's program with the recorder inside, and stands in for it until it ends."""
 
-import ctypes
 import json
 import os
 import signal
@@ -12,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stepscope import machine
 from stepscope.errors import UsageError
 from stepscope.format.layout import EXIT_FILE, RUN_FILE, appearing_whole
 from stepscope.launch.child import GUEST, SETTINGS
@@ -20,7 +20,6 @@ from stepscope.record.settings import Settings
 from stepscope.record.system import launcher
 
 _SITE = Path(__file__).with_name("site")
-_SET_PARENT_DEATH_SIGNAL = 1  # For prctl.
 _NO_TORCH = (
     "No step was found: no Python process of the program imported torch. If one did, it ran in a container, on "
     "another host, before Python 3.10, or with -I, -E or -S. Put `stepscope run` right in front of that Python."
@@ -73,9 +72,8 @@ def exit_as(status: int) -> None:
 
 
 def _start(command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
     # Whoever kills us outright means the program.
-    die_with_us = (lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)) if prctl else None
+    die_with_us = machine.die_with_parent if sys.platform == "linux" else None
     try:
         return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=die_with_us)
     except OSError as error:

@@ -29,7 +29,7 @@ def audition(shield: Shield, program: Program, deadline: float, seed: int = 0) -
         entrant.take_turn(Order(), deadline)
         entrant.take_turn(Order(steps=CHECKED_STEPS), deadline)
         first, until = entrant.laps.copy(), time.monotonic() + _PROFILED_S
-        lead, later = entrant.workers + 1, []
+        lead, later = entrant.lead, []
         for _ in range(1 if program.changes else _MOST_TURNS):
             count = max(_PROFILED_STEPS, entrant.arrivals[0]["backlog"] * (not program.changes))
             later += entrant.take_turn(Order(steps=lead + count), deadline)[lead:]

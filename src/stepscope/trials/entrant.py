@@ -19,6 +19,7 @@ import psutil
 
 from stepscope.format.layout import RANK_PREFIX
 from stepscope.format.privacy import safe_urls
+from stepscope.format.step_log import DATA, OTHER
 from stepscope.launch.program import recording_environment
 from stepscope.read.rank_folder import read_about
 from stepscope.record.marks import TRAIN
@@ -26,6 +27,7 @@ from stepscope.record.settings import Settings
 from stepscope.trials.messages import BRIEFING, Arrival, Briefing, Lap, Options, Order
 from stepscope.trials.shield.shield import Shield
 
+WAITING = 0.1  # The share of a step that shows it to wait for its batch.
 _LOOK_S = 0.1
 _ERROR = re.compile(r"^(?:\[rank\d+\]: )?((?![\w.]*ChildFailedError)[\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 _LONGEST_REASON = 300
@@ -71,7 +73,7 @@ class Entrant:
         self._waiting = selectors.DefaultSelector()
         self._waiting.register(self._door, selectors.EVENT_READ)
         self._processes: list[psutil.Process] = []
-        self._is_healthy = self._is_closed = False
+        self._is_healthy = False
         briefing = Briefing(
             socket=str(folder / "gate"), stage=program.stage, changes=dict(program.changes), audition=audition
         )
@@ -89,6 +91,17 @@ class Entrant:
     @property
     def workers(self) -> int:
         return max(each["workers"] for each in self.arrivals)
+
+    @property
+    def lead(self) -> int:
+        """The first steps of a turn, which are not timed, as each worker has had the pause to finish a batch.
+
+        A loop with no DataLoader may wait for a thread, at the end of its step. That thread has a batch in hand too.
+        """
+        phases_us = [lap["phases_us"] for lap in self.laps[2:]]
+        data_us, other_us = (sum(each[phase] for each in phases_us) for phase in (DATA, OTHER))
+        waits_unseen = not data_us and other_us > WAITING * sum(map(sum, phases_us))
+        return 1 + self.workers + waits_unseen
 
     def take_turn(self, order: Order, deadline: float) -> list[Lap]:
         """Its first turn needs no order, and is its first step. Ranks keep pace, so the steps are the first rank's."""
@@ -123,15 +136,13 @@ class Entrant:
         self._ward.dismiss(keeps_caches=self._is_healthy)
 
     def close(self) -> None:
-        if not self._is_closed:
-            self._is_closed = True
-            self.dismiss()
-            self._ward.close()
-            self._door.close()
-            self._waiting.close()
-            for line in self._lines:
-                with suppress(OSError):
-                    line.close()
+        self.dismiss()
+        self._ward.close()
+        self._door.close()
+        self._waiting.close()
+        for line in self._lines:
+            with suppress(OSError):
+                line.close()
 
     def _listen(self, deadline: float) -> list[Arrival]:
         arrivals = []

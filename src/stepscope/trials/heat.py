@@ -14,14 +14,14 @@ import psutil
 
 from stepscope import machine
 from stepscope.comparison.compare import FEWEST_STEPS
-from stepscope.format.step_log import DATA, OTHER
+from stepscope.format.step_log import DATA
 from stepscope.record.settings import Settings
-from stepscope.trials.entrant import Crashed, Dropout, Ended, Entrant, OutOfTime, Program
+from stepscope.trials.entrant import WAITING, Crashed, Dropout, Ended, Entrant, OutOfTime, Program
 from stepscope.trials.messages import Lap, Order
 from stepscope.trials.shield.shield import Shield
 
 _WARM_UP_STEPS = 3
-_LONGEST_DRAIN, _WAITING = 4, 0.1  # In depths of a loader's queue; and the share of a step that shows it to be empty.
+_LONGEST_DRAIN = 4  # In depths of a loader's queue.
 _SHORTEST_TURN_US = 30_000
 _SHORTEST_HEAT_S = 1.0
 _ROOM = 1.2  # The second copy may need more than the first.
@@ -79,7 +79,7 @@ class Track:
                 self._warm_up(entrants.setdefault(side, entrant))
                 wanted_us = 1e6 * max((time.monotonic() - began) / 2, _SHORTEST_HEAT_S)
                 count = count or max(round(wanted_us / _step_us(entrant)), FEWEST_STEPS)
-                first = len(entrant.laps) + entrant.workers + 1
+                first = len(entrant.laps) + entrant.lead
                 with suppress(Ended):  # In short turns, as the last of a program that ends is lost.
                     while len(entrant.laps) < first + count:
                         lead, steps = next(_turn_lengths([entrant], len(entrant.laps)))
@@ -107,7 +107,7 @@ class Track:
         backlog = max(each["backlog"] for each in entrant.arrivals)
         for _ in range(_LONGEST_DRAIN if backlog else 0):
             laps = entrant.take_turn(Order(steps=backlog), self.deadline)
-            if any(lap["phases_us"][DATA] > _WAITING * sum(lap["phases_us"]) for lap in laps[entrant.workers + 1 :]):
+            if any(lap["phases_us"][DATA] > WAITING * sum(lap["phases_us"]) for lap in laps[entrant.lead :]):
                 break
 
     def _timed(self, entrant: Entrant, lead: int, count: int, core: int) -> list[Lap]:
@@ -144,18 +144,11 @@ def _turn_lengths(entrants: Sequence[Entrant], seed: int) -> Iterator[tuple[int,
     comes every few steps might never be timed.
     """
     workers, lengths = [max(each.workers, 1) for each in entrants], random.Random(seed)
-    lead = max(map(_lead, entrants))
+    lead = max(each.lead for each in entrants)
     group = min(math.lcm(*workers), 4 * max(workers))
     fewest = math.ceil(_SHORTEST_TURN_US / (group * min(map(_step_us, entrants))))
     while True:
         yield lead, group * lengths.randint(fewest, 2 * fewest + 1)
-
-
-def _lead(entrant: Entrant) -> int:
-    """A loop with no DataLoader may wait for a thread, at the end of its step. That thread has a batch in hand too."""
-    data_us, other_us = (sum(lap["phases_us"][phase] for lap in entrant.laps[2:]) for phase in (DATA, OTHER))
-    waits_unseen = not data_us and other_us > _WAITING * sum(sum(lap["phases_us"]) for lap in entrant.laps[2:])
-    return 1 + entrant.workers + waits_unseen
 
 
 def _step_us(entrant: Entrant) -> float:

@@ -32,7 +32,7 @@ class Race:
     def interval(self) -> Interval:
         return paired_interval([self._costs(heat) for heat in self.heats], self.why_apart is None)
 
-    def run(self, is_clear: Callable[[Interval], bool], tell: Callable[["Race"], None] = lambda _: None) -> None:
+    def run(self, is_clear: Callable[[Interval], bool], tell: Callable[["Race"], None]) -> None:
         """Raises Dropout for a program that crashes, and where not even one pair could be timed."""
         while True:
             began = time.monotonic()

@@ -61,4 +61,21 @@ def reporting(kind: Kind, subject: Callable[[Args, Keywords], object] | None = N
     return wrap
 
 
+def followed_by(note: Callable[[Any], None]) -> Wrap:
+    """For a function that returns nothing, such as a constructor. `note` is then given its first argument."""
+
+    def wrap(work: Function) -> Function:
+        @functools.wraps(work)
+        def wrapper(first: Any, /, *args: Any, **keywords: Any) -> None:
+            work(first, *args, **keywords)
+            if not is_tracing_code():
+                note(first)
+
+        hide_from_dynamo(wrapper, with_callees=False)
+        return wrapper
+
+    hide_from_dynamo(note, with_callees=True)
+    return wrap
+
+
 hide_from_dynamo(reported, with_callees=False)

@@ -1,14 +1,14 @@
 """Wrappers on the rest of a loop's calls: fetches, backward passes, updates, saves and generation."""
 
-from functools import partial, wraps
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from stepscope.record.patches.hook_state import hook_state
-from stepscope.record.patches.reporting import reported, reporting
-from stepscope.record.patches.torch_private import Function, find, hide_from_dynamo, is_tracing_code, subclasses, wrap
+from stepscope.record.patches.reporting import followed_by, reported, reporting
+from stepscope.record.patches.torch_private import Function, find, hide_from_dynamo, subclasses, wrap
 from stepscope.record.system.imports import when_imported
 
 _SAVERS = {
@@ -66,19 +66,13 @@ def patch_updates() -> bool:
 def patch_constructors() -> None:
     """Advice about a loader, an optimizer or a debugging switch belongs on the line that made it."""
 
-    def telling(initialise: Function) -> Function:
-        @wraps(initialise)
-        def tell(self: object, /, *args: Any, **keywords: Any) -> None:
-            initialise(self, *args, **keywords)
-            if not is_tracing_code() and (listener := hook_state.listener) is not None:
-                listener.made(self)
-
-        hide_from_dynamo(tell, with_callees=False)
-        return tell
+    def tell(made: object) -> None:
+        if (listener := hook_state.listener) is not None:
+            listener.made(made)
 
     switches = torch.autograd.detect_anomaly, torch.autograd.set_detect_anomaly
     for cls in (torch.utils.data.DataLoader, torch.optim.Optimizer, *switches):
-        wrap(cls, "__init__", telling)
+        wrap(cls, "__init__", followed_by(tell))
 
 
 def patch_saves() -> None:

@@ -1,8 +1,8 @@
 """Finds out what a program is made of, and on which of its lines each part is made."""
 
-import functools
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -11,15 +11,10 @@ from torch.utils.data import DataLoader
 
 from stepscope.format.about import Loader, StageFacts
 from stepscope.record.patches.hook_state import Call
-from stepscope.record.patches.torch_private import (
-    Function,
-    has_compiled_code,
-    hide_from_dynamo,
-    is_compiled,
-    is_tracing_code,
-    wrap,
-)
+from stepscope.record.patches.reporting import followed_by
+from stepscope.record.patches.torch_private import has_compiled_code, hide_from_dynamo, is_compiled, wrap
 from stepscope.record.sampling.stacks import describe, frames_from, users_site
+from stepscope.record.system.variables import variables_of
 from stepscope.record.system.whose import is_users
 from stepscope.trials.messages import Framework, Model, Survey
 
@@ -38,9 +33,9 @@ class Surveyor:
         self._first_sites: dict[str | None, str | None] = {}  # A framework makes a loader anew, on another line.
         self._threads_site: str | None = None
         self._framework: Framework | None = None
-        wrap(nn.Module, "__init__", _then(self._module_made))
-        wrap(DataLoader, "__init__", _then(self._loader_made))
-        wrap(torch, "set_num_threads", _then(self._threads_set))
+        wrap(nn.Module, "__init__", followed_by(self._module_made))
+        wrap(DataLoader, "__init__", followed_by(self._loader_made))
+        wrap(torch, "set_num_threads", followed_by(self._threads_set))
 
     def around(self, call: Call, work: Callable[[], Any]) -> Any:
         if call.kind == "call" and id(call.who) not in self._models:
@@ -85,8 +80,7 @@ class Surveyor:
     def _module_made(self, module: nn.Module) -> None:
         """Its line is the first of the user's outside its own constructors."""
         frames = (frame for frame in frames_from(sys._getframe()) if is_users(frame.f_code.co_filename))
-        outside = (each for each in frames if each.f_code.co_name != "__init__" or _first_argument(each) is not module)
-        frame = next(outside, None)
+        frame = next((each for each in frames if not _is_constructing(each, module)), None)
         self._module_sites[id(module)] = frame and str(describe(frame.f_code, frame.f_lineno))
 
     def _loader_made(self, loader: "DataLoader[Any]") -> None:
@@ -100,22 +94,11 @@ class Surveyor:
 hide_from_dynamo(Surveyor._meet, with_callees=True)
 
 
-def _then(note: Callable[[Any], None]) -> Callable[[Function], Function]:
-    def wrapping(work: Function) -> Function:
-        @functools.wraps(work)
-        def noted(first: Any, /, *args: Any, **keywords: Any) -> None:
-            work(first, *args, **keywords)
-            if not is_tracing_code():
-                note(first)
-
-        hide_from_dynamo(noted, with_callees=True)
-        return noted
-
-    return wrapping
-
-
-def _first_argument(frame: Any) -> object:
-    return frame.f_locals.get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
+def _is_constructing(frame: FrameType, module: nn.Module) -> bool:
+    if frame.f_code.co_name != "__init__" or not frame.f_code.co_argcount:
+        return False
+    with variables_of(frame) as variables:
+        return variables.get(frame.f_code.co_varnames[0]) is module
 
 
 def _uses_tf32() -> bool:

@@ -10,7 +10,7 @@ _MOUNTS, _HOST_NAME, _IPC, _USERS, _PROCESSES, _NETWORK = (1 << bit for bit in (
 _BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18
 _MOUNT_SETATTR, _AT_HERE, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
-_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER, _KILL = 1, 36, 9
+_SET_CHILD_SUBREAPER = 36
 
 _libc = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else ctypes.cdll.msvcrt
 
@@ -45,10 +45,6 @@ def bind(source: Path, target: Path, *, read_only: bool) -> None:
             _MOUNT_SETATTR, _AT_HERE, bytes(target), _AT_RECURSIVE, wanted, ctypes.c_size_t(len(wanted))
         )
         _check(status, f"make {source} read-only")
-
-
-def die_with_parent() -> None:
-    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, _KILL)
 
 
 def adopt_orphans() -> None:

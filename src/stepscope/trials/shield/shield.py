@@ -26,6 +26,7 @@ _TRACKERS_OFFLINE = {
 _WITHOUT_NETWORK = {"HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 # It ends once every process that holds its input has, however they died. An overlay leaves folders that none may read.
 _JANITOR = 'cat; chmod -R u+rwx "$0"; rm -rf "$0"'
+_LAST_OUTPUT_BYTES = 20_000
 _WAYS_OUT = (
     "It needs Linux 5.13, the right to make namespaces, and a TMPDIR on a local disk or a volume. In Docker, give the "
     "container --cap-add SYS_ADMIN --security-opt apparmor=unconfined. Where the program's writes do no harm, as in "
@@ -45,9 +46,9 @@ class Ward:
     def __init__(self, warden: "subprocess.Popen[bytes]", private: Path) -> None:
         self.warden, self._private = warden, private
 
-    def output(self, most_bytes: int = 20_000) -> str:
+    def output(self) -> str:
         with (self._private / "output").open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - most_bytes, 0))
+            file.seek(max(file.seek(0, os.SEEK_END) - _LAST_OUTPUT_BYTES, 0))
             return file.read().decode(errors="replace")
 
     def dismiss(self, keeps_caches: bool = False) -> None:

@@ -15,6 +15,7 @@ from typing import NoReturn, TypedDict
 
 import psutil
 
+from stepscope import machine
 from stepscope.trials.shield import kernel
 from stepscope.trials.shield.caches import keep_caches
 from stepscope.trials.shield.view import View
@@ -66,7 +67,7 @@ def _start(orders: Orders) -> int:
         return child
     try:
         if orders["is_shielded"]:
-            kernel.die_with_parent()
+            machine.die_with_parent()
             view = View(Path(orders["private"]), is_unprivileged)
             view.enter(Path(orders["folder"]), Path(orders["shared"]), Path(orders["caches"]))
     except OSError as error:
