@@ -4,6 +4,8 @@ import subprocess
 import time
 
 import pytest
+import torch
+from torch.testing._internal.two_tensor import TwoTensor
 
 from stepscope.findings.finding import Remedy
 from stepscope.trials import tune
@@ -11,6 +13,7 @@ from stepscope.trials.auditions import audition
 from stepscope.trials.changes import TRIALS
 from stepscope.trials.changes.trial import NotWorthTrying, Profile
 from stepscope.trials.entrant import Dropout
+from stepscope.trials.inside.audition import _fingerprint
 from stepscope.trials.numerics import judged
 from stepscope.trials.shield.shield import shield
 from support.commands import STEPSCOPE, stepscope
@@ -87,6 +90,27 @@ def test_compile_compiles_the_model_and_names_its_line(words, mark):
     assert compiled.profile.survey["models"][0]["is_compiled"]
     with pytest.raises(NotWorthTrying):
         TRIALS["compile"].plan(compiled.profile)
+
+
+class Image(torch.Tensor):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize(
+    "form",
+    [
+        torch.Tensor.t,
+        torch.Tensor.to_sparse,
+        torch.Tensor.to_sparse_csr,
+        lambda x: x.as_subclass(Image),
+        lambda x: TwoTensor(x, x.clone()),
+    ],
+    ids=["strided", "coo", "csr", "subclass", "wrapper"],
+)
+def test_batches_of_any_layout_are_told_apart_by_their_values(form):
+    first, again, other = (_fingerprint(form(torch.eye(30) * scale)) for scale in (1, 1, 2))
+    assert first == again != other
 
 
 def conduct(*losses, batches=(1, 2)):

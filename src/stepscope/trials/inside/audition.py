@@ -4,7 +4,6 @@ Workers and the compiler draw random numbers in another order, which changes no 
 each call of a model has a seed of its own, and the program's own stream is left to the program.
 """
 
-import ctypes
 import functools
 import itertools
 import random
@@ -19,8 +18,8 @@ import torch
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from stepscope.record.patches.hook_state import Call
-from stepscope.record.patches.tensors import tensors_in
-from stepscope.record.patches.torch_private import Function, find, hide_from_dynamo, wrap
+from stepscope.record.patches.tensors import plain_bytes, tensors_in
+from stepscope.record.patches.torch_private import Function, find, hide_from_dynamo, parts_of, wrap
 from stepscope.record.system.imports import when_imported
 from stepscope.trials.messages import Conduct
 
@@ -88,8 +87,7 @@ for _method in (Audition._before, Audition._after):
 
 def _fingerprint(value: Any, depth: int = _DEEPEST) -> int:
     if isinstance(value, torch.Tensor) and not value.is_nested:
-        plain = (value.coalesce().values() if value.is_sparse else value).detach().cpu().contiguous()
-        return zlib.crc32(ctypes.string_at(plain.data_ptr(), plain.nbytes), hash(tuple(value.shape)) & 0xFFFFFFFF)
+        return _fingerprint_of_tensor(value.detach())
     if isinstance(value, str | bytes | int | float):
         return zlib.crc32(repr(value).encode())
     if hasattr(value, "tobytes"):
@@ -97,6 +95,15 @@ def _fingerprint(value: Any, depth: int = _DEEPEST) -> int:
     named = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
     parts = value if isinstance(value, list | tuple) else named.values()
     return hash(tuple(_fingerprint(part, depth - 1) for part in parts)) if depth else 0
+
+
+def _fingerprint_of_tensor(tensor: torch.Tensor) -> int:
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_sparse().coalesce()
+    if (parts := parts_of(tensor)) is not None:
+        return _fingerprint(parts)
+    plain = tensor.cpu().contiguous().as_subclass(torch.Tensor)
+    return zlib.crc32(plain_bytes(plain) or b"", hash(tuple(plain.shape)) & 0xFFFFFFFF)
 
 
 def _seed_numpy(module: ModuleType) -> None:
