@@ -162,6 +162,20 @@ def test_some_trials_are_for_a_gpu(name):
         TRIALS[name].plan(profile(capability=None))
 
 
+@pytest.mark.parametrize(
+    ("framework", "site", "code"),
+    [
+        (None, None, "AdamW(..., fused=True)"),
+        ("transformers", "train.py:3 in main", "AdamW(..., fused=True)"),
+        ("transformers", "train.py:9 in main", 'TrainingArguments(..., optim="adamw_torch_fused")'),
+    ],
+)
+def test_only_a_trainers_own_optimizer_is_fused_through_its_arguments(framework, site, code):
+    optimizer = {"type": "AdamW", "is_torchs": True, "can_fuse": True, "site": site}
+    survey = {"framework": framework, "models": [{"call_site": "train.py:9 in main"}], "optimizers": [optimizer]}
+    assert TRIALS["fused-optimizer"].plan(Profile(survey, [0, 4000, 4000, 2000, 0], 0, 8)).edits == [(site, code)]
+
+
 def test_findings_name_only_trials_that_exist():
     named = {name for remedy in defined(Remedy) if remedy.trial for name in remedy.trial.split(",")}
     assert {"workers", "threads", "fused-optimizer", "compile"} <= named <= TRIALS.keys()

@@ -17,7 +17,7 @@ def plan(profile: Profile) -> Plan:
         if each.get("is_torchs") and not each.get("fused") and (each.get("can_fuse") or can_batch):
             switch = switches[each["type"]] = "fused" if each.get("can_fuse") else "foreach"
             code = f"{each['type']}(..., {switch}=True)"
-            if each["type"] == "AdamW" and each.get("site") == profile.trainers_site:
+            if each["type"] == "AdamW" and profile.trainers_site and each.get("site") == profile.trainers_site:
                 code = 'TrainingArguments(..., optim="adamw_torch_fused")'
             edits.append(Edit(each.get("site"), code))
     if not edits:
