@@ -1,8 +1,10 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from stepscope import load, profile
 from stepscope.analysis.device.blind_spots import blind_spot_warnings, without_slowed_steps
 from stepscope.analysis.device.devices import device_rows
 from stepscope.analysis.flops.rates import utilisation_rows
@@ -11,6 +13,8 @@ from stepscope.analysis.time.layers import layer_rows
 from stepscope.link.kernel_classes import category_of
 from support.evidence import clock, judged
 from support.gpu import Loop
+from support.planted import mlp
+from support.training import tensors, train
 
 GPU = {"devices": [{"index": 0, "name": "NVIDIA H200", "memory_bytes": 1}]}
 
@@ -25,8 +29,22 @@ def test_steps_that_a_tracer_left_slower_are_no_baseline(after_us, about, baseli
 
 def test_a_window_with_no_kernel_beside_a_gpu_is_no_idle_gpu(tmp_path):
     recording = replace(Loop(lambda loop: loop.operator("aten::mm", 500)).recording(tmp_path), about=GPU)
-    assert "The GPU was not traced" in blind_spot_warnings(recording)[0]
+    (warning,) = blind_spot_warnings(recording)
+    assert ("The GPU was not traced" in warning, "CUPTI" in warning) == (True, True)
     assert bound_of(recording, "eval").by is None
+
+
+def test_kernels_with_no_fetch_are_a_traced_gpu(tmp_path):
+    assert blind_spot_warnings(replace(Loop(lambda loop: loop.kernel(100)).recording(tmp_path), about=GPU)) == []
+
+
+@pytest.mark.parametrize("backend", ["autograd", "kineto"])
+def test_cupti_is_not_blamed_where_only_the_host_was_asked_for(tmp_path, backend):
+    with profile(tmp_path, backend=backend, skip=1, steps=2) as prof:
+        train(mlp(), tensors(4))
+    (about,) = tmp_path.glob("*/rank-0/about.json")
+    about.write_text(json.dumps(json.loads(about.read_text()) | GPU))
+    assert "The GPU was not traced, so layers and operators show only the host." in load(prof.path).warnings
 
 
 def test_launch_times_promise_no_saving():

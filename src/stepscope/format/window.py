@@ -105,3 +105,4 @@ class WindowNotes(_Window, total=False):
     line_changes: LineChanges
     repeated_results: list[RepeatedResult]
     compiled: CompiledNotes
+    host_only: bool  # The tracer was not asked for a device's work.

@@ -12,6 +12,10 @@ from stepscope.text import percent
 
 _FEWEST_BEFORE, _COMPARED_AFTER = 3, 20
 _SLOWED = 1.05
+_OF_CUPTI = (
+    " The usual causes are another profiler (Nsight, or DCGM's metrics), a driver that is older than torch's CUPTI, or "
+    "no right to profile. Set KINETO_LOG_LEVEL=1 to hear why."
+)
 
 
 def is_device_untraced(recording: Recording, stage: str | None) -> bool:
@@ -29,11 +33,8 @@ def blind_spot_warnings(recording: Recording) -> list[str]:
         )
     stages = [stage for stage in recording.steps.stage_names if recording.windows_of(stage)]
     if stages and all(is_device_untraced(recording, stage) for stage in stages):
-        warnings.append(
-            "The GPU was not traced, so layers and operators show only the host. The usual causes are another "
-            "profiler (Nsight, or DCGM's metrics), a driver that is older than torch's CUPTI, or no right to profile. "
-            "Set KINETO_LOG_LEVEL=1 to hear why."
-        )
+        was_asked = not all(window.notes and window.notes.get("host_only") for window in recording.windows)
+        warnings.append("The GPU was not traced, so layers and operators show only the host." + _OF_CUPTI * was_asked)
     if share := _replayed_share(recording):
         warnings.append(
             f"{percent(share)} of the GPU's work is replayed from CUDA graphs. It counts for the line, layer and phase "

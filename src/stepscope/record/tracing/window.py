@@ -35,6 +35,7 @@ class Window:
     def __init__(self, backend: Backend, notes: WindowNotes, job: WholeJob) -> None:
         self.backend = backend
         self.notes = notes
+        notes["host_only"] = backend.is_host_only
         self.stage = notes["stage"]
         self.thread = threading.get_ident()
         self.layers: LayerLabels | None = None

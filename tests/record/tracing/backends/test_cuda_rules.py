@@ -37,6 +37,7 @@ def test_cupti_detaches_only_where_that_is_safe(monkeypatch, toolkit, has_graphs
 def test_graphs_are_not_traced_on_cuda_11(monkeypatch, toolkit, has_graphs, traces):
     made = backend(monkeypatch, toolkit, has_graphs)
     assert (ProfilerActivity.CUDA in made._profiler.activities, made.shortfall is None) == (traces, traces)
+    assert made.is_host_only != traces
 
 
 def test_a_tracer_waits_for_the_devices_in_use_and_no_other(monkeypatch):

@@ -22,6 +22,8 @@ _Event = dict[str, Any]
 
 
 class AutogradBackend(Backend):
+    is_host_only = True
+
     @classmethod
     def check(cls) -> None:
         if not torch_private.has_legacy_profiler():

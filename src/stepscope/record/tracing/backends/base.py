@@ -12,6 +12,7 @@ class Backend(ABC):
     """One is made for each window. Its methods run on the training thread, but for `span`, which runs on any."""
 
     traces = writes_files = True
+    is_host_only = False
     is_mid_run = False  # Training goes on after `stop`.
     shortfall: str | None = None  # A sentence on what this window cannot show.
 

@@ -30,6 +30,7 @@ class KinetoBackend(Backend):
         if hook_state.has_cuda_graphs and toolkit and toolkit < _GRAPHS_TRACED_SINCE:
             activities -= {ProfilerActivity.CUDA}
             self.shortfall = "Before CUDA 12, tracing CUDA graphs can hang, so windows show no kernels."
+        self.is_host_only = activities <= {ProfilerActivity.CPU}
         self._can_detach = ProfilerActivity.CUDA in activities and bool(toolkit and toolkit >= _DETACHES_SINCE)
         self._profiler = torch.profiler.profile(
             activities=list(activities),
