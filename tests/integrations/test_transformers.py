@@ -8,6 +8,8 @@ from transformers import GPT2Config, GPT2LMHeadModel, T5Config, T5ForConditional
 
 import stepscope
 from stepscope.integrations.transformers import ProfilerCallback
+from stepscope.record.observers import speed
+from stepscope.record.recorder import current
 from support import commands
 from support.hugging_face import Model, samples, trainer
 from support.planted import BATCH, FORWARD_US, assert_training, numbers, rows, traced
@@ -74,6 +76,28 @@ def test_an_exception_keeps_the_trace_and_turns_the_profiler_off(tmp_path):
     report = stepscope.load(tmp_path / "out")
     assert_training(report, 8)
     assert traced(report) == [5, 6, 7]
+
+
+def evaluated_with_speed(folder):
+    run = trainer(folder / "model", max_steps=6, logging_steps=1)
+    with stepscope.profile(folder / "out", steps=0, log_speed=True):
+        run.train()
+        current().flush()
+        return run.evaluate(), run.state.log_history[-1]
+
+
+def test_logging_the_speed_leaves_what_evaluate_returns(tmp_path):
+    returned, logged = evaluated_with_speed(tmp_path)
+    assert "stepscope/train/step_ms" in logged
+    assert returned == {key: value for key, value in logged.items() if not key.startswith("step")}
+    assert returned["epoch"] == 0.5
+
+
+def test_a_fault_in_the_speed_is_one_warning(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(speed, "rates", lambda *_: 1 / 0)
+    returned, _ = evaluated_with_speed(tmp_path)
+    assert "eval_loss" in returned
+    assert capsys.readouterr().err.count("ZeroDivisionError") == 1
 
 
 def test_a_misspelled_keyword_is_refused():

@@ -14,7 +14,7 @@ from support.commands import stepscope
 from support.training import record
 
 PROGRAM = """
-import json, time, torch
+import json, threading, time, torch
 from torch import nn
 
 class Model(nn.Module):
@@ -75,6 +75,13 @@ LOGGERS = {
                 log_metric("loss", 1, step=step)
         mlflow.flush_async_logging()
         last = mlflow.get_run(run.info.run_id).data.metrics
+
+        def log_late():
+            # Once the main thread is over, MLflow takes no metric in the background, as ours are given.
+            threading.main_thread().join()
+            for step in (40, 41):
+                mlflow.MlflowClient().log_metric(run.info.run_id, "loss", 1, step=step)
+        threading.Thread(target=log_late).start()
     """,
 }
 
@@ -92,6 +99,7 @@ def test_the_speed_goes_through_the_programs_own_logger(tmp_path, logger):
     assert "loss" in last
     assert rate == pytest.approx(64 / step_ms * 1000, rel=0.2)
     assert mfu == pytest.approx(6 * 80 * rate / 1e7, rel=0.2)
+    assert ("Traceback" in done.stderr, done.stderr.count("stepscope: The speed")) == (False, logger == "mlflow")
 
 
 def test_a_running_job_shows_its_speed_now(tmp_path):

@@ -22,16 +22,20 @@ class SpeedLog(Observer):
         super().__init__(run)
         self._recent: deque[EndedStep] = deque(maxlen=_RECENT_STEPS)
         patch_loggers()
-        hook_state.speed = self._figures
+        hook_state.speed = self
 
     def step_ended(self, step: EndedStep) -> None:
         if step.stage == TRAIN and step.kind == STEADY and not step.traced:
             self._recent.append(step._replace(scalars=None))
 
     def close(self) -> None:
-        hook_state.speed = dict
+        hook_state.speed = None
 
-    def _figures(self) -> dict[str, float]:
+    def give_up(self, error: Exception) -> None:
+        self.close()
+        self.run.warn("The speed could not be added to the program's logger. The rest goes on.", error)
+
+    def figures(self) -> dict[str, float]:
         if not (steps := list(self._recent.copy())):
             return {}
         return {f"stepscope/{TRAIN}/step_ms": sum(map(_length_us, steps)) / len(steps) / 1e3, **rates(self.run, steps)}

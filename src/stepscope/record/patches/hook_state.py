@@ -69,6 +69,14 @@ class GraphMarks(Protocol):
     def mark_generated_code(self) -> None: ...
 
 
+class Speed(Protocol):
+    """What the program's loggers are given."""
+
+    def figures(self) -> dict[str, float]: ...
+
+    def give_up(self, error: Exception) -> None: ...
+
+
 class HookState:
     """Every layer of a model reads it, so it is plain attributes."""
 
@@ -81,7 +89,7 @@ class HookState:
         self.in_model_call = False  # Or in a backward pass or a fetch, where no call of a model is the loop's own.
         self.skips_modules = True  # Calls of modules need nothing from us.
         self.worker_sampling: Any = None  # For the workers that a loader is starting.
-        self.speed: Callable[[], dict[str, float]] = dict  # For the program's loggers.
+        self.speed: Speed | None = None
         # For a program that takes turns with another. The second takes the recording and its ended step.
         self.around: Around | None = None
         self.after_step: Callable[[Any, Any], None] | None = None

@@ -2,13 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from stepscope.record.patches.hook_state import hook_state
+from stepscope.record.patches.hook_state import Speed, hook_state
 from stepscope.record.patches.torch_private import Function, wrap
 from stepscope.record.system.imports import when_imported
+from stepscope.record.system.signals import is_from_handler
 
 _LIGHTNING = "trainer.connectors.logger_connector.logger_connector", "_LoggerConnector", "log_metrics"
 # A module, a class in it, and a method whose first argument is a mapping of names to numbers.
@@ -37,13 +39,38 @@ def _with_speed(log: Function) -> Function:
 
     @functools.wraps(log)
     def logging(logger: Any, /, *args: Any, **keywords: Any) -> Any:
-        given = args[0] if args else keywords.get(name)
-        if not (isinstance(given, Mapping) and given) or _has_ours(given):
+        given, ours = args[0] if args else keywords.get(name), {}
+        with _guarded():
+            if (speed := hook_state.speed) and isinstance(given, Mapping) and given and not _has_ours(given):
+                both, ours = {**given, **(figures := speed.figures())}, figures
+        if not ours:
             return log(logger, *args, **keywords)
         keywords.pop(name, None)
-        return log(logger, {**given, **hook_state.speed()}, *args[1:], **keywords)
+        result = log(logger, both, *args[1:], **keywords)
+        with _guarded():
+            _hand_back(given, {key: value for key, value in both.items() if key not in ours})
+        return result
 
     return logging
+
+
+def _hand_back(given: object, logged: dict[Any, Any]) -> None:
+    """A logger may change the mapping, and the program count on that: `Trainer.evaluate` gets its epoch so."""
+    if isinstance(given, dict):
+        for key in given.keys() - logged.keys():
+            del given[key]
+        given.update(logged)
+
+
+@contextmanager
+def _guarded() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_from_handler(error):
+            raise
+        if hook_state.speed is not None:
+            hook_state.speed.give_up(error)
 
 
 def _rebind_wandb(wandb: ModuleType) -> None:
@@ -57,20 +84,23 @@ def _patch_mlflow(module: ModuleType) -> None:
     client, last_steps = module.MlflowClient, dict[str, Any]()
     log_metric = client.log_metric
 
+    def log_ours(speed: Speed, given: Mapping[str, Any]) -> None:
+        steps = {each.key: each.step for each in given.get("metrics") or ()} or {given.get("key"): given.get("step")}
+        step = max(each or 0 for each in steps.values())
+        if None not in steps and not _has_ours(steps) and (not step or last_steps.get(given["run_id"]) != step):
+            last_steps[given["run_id"]] = step
+            for key, value in speed.figures().items():
+                log_metric(given["self"], given["run_id"], key, value, step=step, synchronous=False)
+
     def then_ours(log: Function) -> Function:
         signature = inspect.signature(log)
 
         @functools.wraps(log)
         def logging(*args: Any, **keywords: Any) -> Any:
-            result, given = log(*args, **keywords), signature.bind(*args, **keywords).arguments
-            steps = {each.key: each.step for each in given.get("metrics") or ()} or {
-                given.get("key"): given.get("step")
-            }
-            step = max(each or 0 for each in steps.values())
-            if None not in steps and not _has_ours(steps) and (not step or last_steps.get(given["run_id"]) != step):
-                last_steps[given["run_id"]] = step
-                for key, value in hook_state.speed().items():
-                    log_metric(given["self"], given["run_id"], key, value, step=step, synchronous=False)
+            result = log(*args, **keywords)
+            if (speed := hook_state.speed) is not None:
+                with _guarded():
+                    log_ours(speed, signature.bind(*args, **keywords).arguments)
             return result
 
         return logging
