@@ -1,5 +1,6 @@
 """Where in the program a call was made: its whole chain of call sites, and the loops around them."""
 
+from functools import lru_cache
 from types import CodeType, FrameType
 
 from stepscope.record.system.bytecode import ControlFlow
@@ -48,6 +49,12 @@ class Site:
 NOWHERE = Site((), Loop(), ())  # Before the program's first line.
 
 
+@lru_cache(maxsize=256)
+def _flow_of(_identity: int, code: CodeType) -> ControlFlow:
+    """A process may make many recordings from the same functions. The identity keeps equal code objects apart."""
+    return ControlFlow(code)
+
+
 class Sites:
     """Gives the same `Site` for the same chain of calls. It keeps no frame, and so no tensor, alive."""
 
@@ -76,7 +83,7 @@ class Sites:
         path: Path = ()
         loop, drawing = NOWHERE.loop, []
         for code, lasti in reversed(places):
-            flow = self._flows.get(id(code)) or self._flows.setdefault(id(code), ControlFlow(code))
+            flow = self._flows.get(id(code)) or self._flows.setdefault(id(code), _flow_of(id(code), code))
             instruction = flow.instruction(lasti)
             for header in flow.headers_around(instruction):
                 loop = self._loops.setdefault((path, flow, header), Loop(loop))
