@@ -34,6 +34,14 @@ def test_every_repeats_the_window(tmp_path):
     assert [step_spans(path) for path in sorted(tmp_path.glob("*/*/*.gz"))] == [([1, 2], [1, 2]), ([5, 6], [5, 6])]
 
 
+@pytest.mark.parametrize("stacks", [False, True])
+def test_torch_builds_no_events_of_its_own_unless_stacks_need_them(stacks):
+    if not hasattr(torch._C._profiler._ExperimentalConfig, "trace_only"):
+        pytest.skip("this torch always builds them")
+    config = KinetoBackend(Settings(stacks=stacks), Tracing())._profiler.experimental_config
+    assert bool(config and config.trace_only) != stacks
+
+
 def test_the_step_clock_alone(tmp_path):
     report = record(tmp_path, lambda _: train(mlp(), loader(7)), steps=0)
     assert [row["kind"] for row in report.steps] == ["warmup"] * 2 + ["steady"] * 5
