@@ -1,9 +1,12 @@
 import re
 
+import pytest
+
 import stepscope as api
 from support.commands import stepscope
 
 
+@pytest.mark.usefixtures("quick_start")
 def test_the_demo_predicts_what_its_fix_saves(tmp_path):
     text = stepscope("demo", cwd=tmp_path).stdout
     figures = re.search(r"Predicted saving: (\d+)% \((\d+)% to (\d+)%\)\. Raced: (\d+)%", text)

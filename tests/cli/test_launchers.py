@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from support.commands import STEPSCOPE, report_json, stepscope
-from support.servers import BUCKET, HOST, S3, free_ports, needs_s3, s3_server
+from support.servers import BUCKET, HOST, S3, free_ports, needs_s3
 
+pytestmark = pytest.mark.usefixtures("quick_start")
 SCRIPT = Path(__file__).parents[1] / "support/distributed_training.py"
 DELAY_US, STEPS = 150_000, 16
 WINDOW = ("--skip", 3, "--steps", 6)
@@ -111,13 +112,12 @@ def test_a_rank_that_is_killed_is_named(tmp_path):
 
 
 @needs_s3
-def test_a_run_is_uploaded_to_s3(tmp_path):
-    with s3_server(tmp_path) as s3:
-        # By name: a client cannot resolve one inside an interpreter that is shutting down.
-        environment = S3(s3.port, "localhost").environment
-        done = stepscope("run", *WINDOW, "-o", f"s3://{BUCKET}/up", *torchrun("ddp"), cwd=tmp_path, env=environment)
-        assert "upload" not in done.stderr
-        stored = json.loads(stepscope("report", "--json", f"s3://{BUCKET}/up", env=environment).stdout)
-        assert s3.files.glob(f"{BUCKET}/up/*/report.html")
+def test_a_run_is_uploaded_to_s3(tmp_path, s3):
+    # By name: a client cannot resolve one inside an interpreter that is shutting down.
+    environment = S3(s3.port, "localhost").environment
+    done = stepscope("run", *WINDOW, "-o", f"s3://{BUCKET}/up", *torchrun("ddp"), cwd=tmp_path, env=environment)
+    assert "upload" not in done.stderr
+    stored = json.loads(stepscope("report", "--json", f"s3://{BUCKET}/up", env=environment).stdout)
+    assert s3.files.glob(f"{BUCKET}/up/*/report.html")
     assert stored == report_json(tmp_path / "stepscope-runs")
     assert_rank_1_is_the_straggler(stored)

@@ -72,7 +72,7 @@ def test_following_ends_with_the_run(tmp_path):
     assert b"7 steps" in follower.communicate(timeout=200)[0]
 
 
-def test_the_alexnet_example_prints_each_layer_in_each_iteration(tmp_path):
+def test_the_alexnet_example_prints_each_layer_in_each_iteration(tmp_path, quick_start):
     command = [sys.executable, ALEXNET, "--batch", "1", "--iterations", "2", "--out", tmp_path]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     lines = subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout.splitlines()

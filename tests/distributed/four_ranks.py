@@ -3,6 +3,7 @@
 They are forked, so that torch is imported once, and no launcher ends the others when one dies.
 """
 
+import importlib
 import multiprocessing
 import os
 import signal
@@ -15,8 +16,9 @@ import torch._dynamo
 import torch.distributed as dist
 from torch import nn
 
-RANKS, GUILTY, STEPS = 4, 2, 14
+RANKS, GUILTY, STEPS, PIPELINE_STEPS = 4, 2, 8, 14
 FORWARD_MS, BACKWARD_MS = 40, 60
+PACKAGES = {"fsdp": "fsdp", "tensor_parallel": "tensor.parallel", "pipeline": "pipelining"}  # An old torch lacks some.
 
 
 class _Sleep(torch.autograd.Function):
@@ -53,9 +55,9 @@ class Net(nn.Module):
         return self.blocks(x) * 1
 
 
-def train(model, steps=STEPS, during=lambda step: None):
+def train(model, during=lambda step: None):
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, foreach=False)
-    for step in range(steps):
+    for step in range(STEPS):
         loss = model(torch.ones(8, 16)).sum()
         during(step)
         loss.backward()  # backward
@@ -97,7 +99,7 @@ def pipeline(kind, micro_batches, longer=None):
     schedule = getattr(pipelining, kind)(stage, int(micro_batches), loss_fn=nn.functional.mse_loss)
     optimizer, batch = torch.optim.SGD(block.parameters(), lr=1e-3), torch.ones(8, 16)
     inputs, target = [batch] * (rank == 0), {"target": batch} if rank == RANKS - 1 else {}
-    for _ in range(STEPS):
+    for _ in range(PIPELINE_STEPS):
         optimizer.zero_grad()
         schedule.step(*inputs, **target)
         optimizer.step()
@@ -124,7 +126,7 @@ def faulty(fault):
 
     if fault == "is-late-to-start" and dist.get_rank() == GUILTY:
         time.sleep(1000)  # is-late-to-start
-    train(nn.parallel.DistributedDataParallel(nn.Linear(16, 16)), 8, during)  # the model
+    train(nn.parallel.DistributedDataParallel(nn.Linear(16, 16)), during)  # the model
 
 
 def join_and_run(rank, meeting):
@@ -137,6 +139,8 @@ def join_and_run(rank, meeting):
 
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    if package := PACKAGES.get(sys.argv[1]):
+        importlib.import_module(f"torch.distributed.{package}")
     with tempfile.TemporaryDirectory() as folder:
         forking = multiprocessing.get_context("fork")
         ranks = [forking.Process(target=join_and_run, args=(rank, f"{folder}/meeting")) for rank in range(RANKS)]

@@ -17,6 +17,7 @@ from stepscope.analysis.distributed.hangs import Position, hang_rows
 from stepscope.read.plain_pickle import plain_data
 from support.commands import STEPSCOPE, stepscope
 
+pytestmark = pytest.mark.usefixtures("quick_start")
 PROGRAM = Path(__file__).with_name("four_ranks.py")
 needs_flight = pytest.mark.skipif(
     not hasattr(torch._C._distributed_c10d, "_dump_fr_trace"), reason="this torch has no flight recorder for gloo"

@@ -10,7 +10,10 @@ from support.commands import stepscope
 from support.planted import rows
 
 PROGRAM = Path(__file__).with_name("four_ranks.py")
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.7", reason="this torch lacks them, or has them for GPUs alone")
+pytestmark = [
+    pytest.mark.skipif(torch.__version__ < "2.7", reason="this torch lacks them, or has them for GPUs alone"),
+    pytest.mark.usefixtures("quick_start"),
+]
 
 
 def recorded(out, *words):

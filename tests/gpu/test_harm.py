@@ -21,7 +21,7 @@ def printed_by(*words):
     return json.loads(done.stdout)
 
 
-def test_weights_and_random_numbers_are_the_same_and_the_cpu_gets_no_cuda_context(tmp_path, device):
+def test_weights_and_random_numbers_are_the_same_and_the_cpu_gets_no_cuda_context(tmp_path, device, quick_start):
     recorded = printed_by("-m", "stepscope", "run", "-o", tmp_path, "--memory", "--shapes", SEEDED, device)
     assert traced(stepscope.load(tmp_path)) == [5, 6, 7, 8, 9]
     assert recorded == printed_by(SEEDED, device)

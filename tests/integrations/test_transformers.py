@@ -105,10 +105,10 @@ def test_a_misspelled_keyword_is_refused():
         ProfilerCallback(shpaes=True)
 
 
-def test_an_unchanged_script_gets_the_same_stages_and_steps(tmp_path):
+def test_an_unchanged_script_gets_the_same_stages_and_steps(tmp_path, monkeypatch, quick_start):
     (tmp_path / "train.py").write_text(UNCHANGED)
-    environment = os.environ | {"PYTHONPATH": str(Path(commands.__file__).parents[1])}
-    commands.stepscope("run", "-o", "out", "train.py", cwd=tmp_path, env=environment)
+    monkeypatch.setenv("PYTHONPATH", str(Path(commands.__file__).parents[1]), prepend=os.pathsep)
+    commands.stepscope("run", "-o", "out", "train.py", cwd=tmp_path)
     report = stepscope.load(tmp_path / "out")
     assert [row["stage"] for row in report.steps] == (["train"] * 3 + ["validate"] * 2) * 2 + ["predict"] * 3
     assert_training(report, 6, batches=2)

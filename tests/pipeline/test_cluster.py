@@ -10,8 +10,9 @@ from stepscope import StepscopeError, load
 from stepscope.pipeline import executors
 from support.commands import stepscope
 from support.jobs import SimulatedJob, slower
-from support.servers import BUCKET, HOST, dask_cluster, free_ports, needs_s3, s3_server
+from support.servers import BUCKET, HOST, dask_cluster, free_ports, needs_s3
 
+pytestmark = pytest.mark.usefixtures("quick_start")
 RANKS = 12
 # Each worker notes the ranks that it reads. The first is killed in the middle of its third.
 _WATCHED = """
@@ -49,10 +50,10 @@ def local(jobs):
 
 
 @pytest.fixture(scope="module")
-def s3(tmp_path_factory, jobs):
-    with s3_server(tmp_path_factory.mktemp("s3")) as server:
-        server.files.put(str(jobs), f"{BUCKET}/jobs", recursive=True)
-        yield server
+def s3(s3, jobs):
+    if not s3.files.exists(f"{BUCKET}/jobs"):
+        s3.files.put(str(jobs), f"{BUCKET}/jobs", recursive=True)
+    return s3
 
 
 def report_while_a_worker_dies(folder, path, environment=None):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -86,10 +87,12 @@ class S3:
 
 
 @contextmanager
-def s3_server(folder):
+def starting_s3_server(folder):
+    """Gives at once a function that waits for the server, and returns it."""
     identity = {"name": "test", "credentials": [{"accessKey": _KEY, "secretKey": _SECRET}], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    for _ in range(3):  # Another test may take a port between our choice and the server's start.
+
+    def start():
         names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
         ports = free_ports(len(names))
         data = folder / str(ports[0])
@@ -99,13 +102,18 @@ def s3_server(folder):
         command += ["-master.telemetry=false", "-master.peers=none", "-s3.port.iceberg=0", "-s3.config=s3.json"]
         command += ["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=10MiB"]
         command += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
-        with _without_sockets_left(ports), running(command, folder / "weed.log") as process:
-            server = S3(ports[0])
-            wait_for(lambda: process.poll() is not None or (_listens(ports[0]) and server.takes_files()))  # noqa: B023
-            if process.poll() is None:
-                yield server
-                return
-    pytest.fail((folder / "weed.log").read_text())
+        stack.enter_context(_without_sockets_left(ports))
+        return S3(ports[0]), stack.enter_context(running(command, folder / "weed.log"))
+
+    def wait(server, process, tries=3):
+        wait_for(lambda: process.poll() is not None or (_listens(server.port) and server.takes_files()))
+        if process.poll() is None:
+            return server
+        # Another test may take a port between our choice and the server's start.
+        return wait(*start(), tries - 1) if tries > 1 else pytest.fail((folder / "weed.log").read_text())
+
+    with ExitStack() as stack:
+        yield partial(wait, *start())
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from stepscope.trials.shield.shield import shield
 from support.commands import stepscope
 from support.turns import FLAGS, PROGRAMS, PROTECTION, line, needs_shield, program, quoted
 
+pytestmark = pytest.mark.usefixtures("quick_start")
+
 
 def one_pair(base, new):
     with shield(PROTECTION) as shielded:

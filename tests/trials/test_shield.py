@@ -122,7 +122,7 @@ def test_a_later_start_finds_caches_and_no_checkpoint(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-shield"]])
-def test_nothing_outlives_kill_9(tmp_path, flags):
+def test_nothing_outlives_kill_9(tmp_path, flags, quick_start):
     def survivors():
         return [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("MARK") == mark]
 

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 import torch
@@ -19,6 +20,8 @@ from stepscope.trials.shield.shield import shield
 from support.commands import STEPSCOPE, stepscope
 from support.evidence import defined
 from support.turns import FLAGS, PROGRAMS, PROTECTION, line, program
+
+pytestmark = pytest.mark.usefixtures("quick_start")
 
 
 def heard(words, seed=0, seconds=200, **changes):
@@ -50,9 +53,14 @@ def test_an_interrupt_gives_what_is_known_and_a_wrong_gain_is_not_best(tmp_path)
 
 
 def test_the_rest_go_on_after_a_trial_crashes():
-    with shield(PROTECTION) as shielded:
+    def interrupt_at_a_gain(_):
+        """Making the gain exact would take many more pairs."""
+        if tuner.result().best:
+            raise KeyboardInterrupt
+
+    with shield(PROTECTION) as shielded, suppress(KeyboardInterrupt):
         names = ["workers", "fused-optimizer"]
-        tuner = tune.Tuner(shielded, program("fragile", "crash"), names, time.monotonic() + 100, lambda _: None)
+        tuner = tune.Tuner(shielded, program("fragile", "crash"), names, time.monotonic() + 100, interrupt_at_a_gain)
         tuner.run()
     workers, fused = tuner.result().trials
     assert (workers.verdict, workers.change) == ("failed", None)
@@ -66,7 +74,7 @@ def test_the_rest_go_on_after_a_trial_crashes():
 def test_a_trial_that_hangs_or_is_killed_has_its_reason(how, reason):
     site = f"{PROGRAMS}:{line('the optimizer') + 1} in fragile"
     with pytest.raises(Dropout, match=reason):
-        heard(["fragile", how], seconds=12 if how == "hang" else 200, workers={"site": site, "workers": 2})
+        heard(["fragile", how], seconds=8 if how == "hang" else 200, workers={"site": site, "workers": 2})
 
 
 def test_other_random_numbers_in_the_model_are_no_other_result():

@@ -11,7 +11,12 @@ import stepscope
 from support import commands
 from support.planted import assert_training, numbers
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(commands.__file__).parents[1]), "OMP_NUM_THREADS": "1"}
+
+@pytest.fixture(autouse=True)
+def environment(monkeypatch, quick_start):
+    monkeypatch.setenv("PYTHONPATH", str(Path(commands.__file__).parents[1]), prepend=os.pathsep)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
 
 TWO_RANKS = """
 import sys
@@ -55,7 +60,7 @@ assert len(run.profiler.recorded_durations["run_training_batch"]) == 14
 def test_two_ranks_write_one_run_through_two_calls(tmp_path, strategy):
     (tmp_path / "train.py").write_text(TWO_RANKS)
     command = [sys.executable, "train.py", strategy]
-    done = subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     (run,) = (path for path in (tmp_path / "out").iterdir() if path.is_dir())
     report = stepscope.load(run)
@@ -69,7 +74,7 @@ def test_two_ranks_write_one_run_through_two_calls(tmp_path, strategy):
 
 def test_an_unchanged_script_gets_the_same_stages_and_steps(tmp_path):
     (tmp_path / "train.py").write_text(UNCHANGED)
-    commands.stepscope("run", "-o", "out", "train.py", cwd=tmp_path, env=ENVIRONMENT)
+    commands.stepscope("run", "-o", "out", "train.py", cwd=tmp_path)
     report = stepscope.load(tmp_path / "out")
     assert [row["stage"] for row in report.steps] == ["sanity_check"] * 2 + ["train"] * 7 + ["validate"] * 3 + [
         "test"

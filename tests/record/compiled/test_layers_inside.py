@@ -199,7 +199,7 @@ def test_generated_code_is_as_it_was_after_a_window(tmp_path):
 
 
 @needs_layers
-def test_a_cache_that_another_program_filled_without_us(tmp_path):
+def test_a_cache_that_another_program_filled_without_us(tmp_path, quick_start):
     """Its lines and its names are not ours, and nothing is compiled again."""
     body = """
         from support.compiled import Wait, block

@@ -13,6 +13,7 @@ from torch import nn
 from support.commands import stepscope
 from support.training import record
 
+pytestmark = pytest.mark.usefixtures("quick_start")
 PROGRAM = """
 import json, threading, time, torch
 from torch import nn

@@ -146,7 +146,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
-def test_workers_are_sampled_with_no_launcher(tmp_path, start):
+def test_workers_are_sampled_with_no_launcher(tmp_path, start, quick_start):
     path = script(tmp_path, WORKERS, head="")
     subprocess.run([sys.executable, path, start], cwd=tmp_path, check=True)
     tables = report_json(tmp_path / "stepscope-runs")
@@ -157,7 +157,7 @@ def test_workers_are_sampled_with_no_launcher(tmp_path, start):
     assert sorted(file.name for file in tmp_path.glob("stepscope-runs/*/rank-*")) == ["rank-0"]
 
 
-def test_samples_survive_kill_9(tmp_path):
+def test_samples_survive_kill_9(tmp_path, quick_start):
     body = """
     from pathlib import Path
     for x in loader(100_000):
