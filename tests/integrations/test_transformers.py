@@ -8,6 +8,8 @@ from transformers import GPT2Config, GPT2LMHeadModel, T5Config, T5ForConditional
 
 import stepscope
 from stepscope.integrations.transformers import ProfilerCallback
+from stepscope.record.observers import speed
+from stepscope.record.recorder import current
 from support import commands
 from support.hugging_face import Model, samples, trainer
 from support.planted import BATCH, FORWARD_US, assert_training, numbers, rows, traced
@@ -76,15 +78,37 @@ def test_an_exception_keeps_the_trace_and_turns_the_profiler_off(tmp_path):
     assert traced(report) == [5, 6, 7]
 
 
+def evaluated_with_speed(folder):
+    run = trainer(folder / "model", max_steps=6, logging_steps=1)
+    with stepscope.profile(folder / "out", steps=0, log_speed=True):
+        run.train()
+        current().flush()
+        return run.evaluate(), run.state.log_history[-1]
+
+
+def test_logging_the_speed_leaves_what_evaluate_returns(tmp_path):
+    returned, logged = evaluated_with_speed(tmp_path)
+    assert "stepscope/train/step_ms" in logged
+    assert returned == {key: value for key, value in logged.items() if not key.startswith("step")}
+    assert returned["epoch"] == 0.5
+
+
+def test_a_fault_in_the_speed_is_one_warning(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(speed, "rates", lambda *_: 1 / 0)
+    returned, _ = evaluated_with_speed(tmp_path)
+    assert "eval_loss" in returned
+    assert capsys.readouterr().err.count("ZeroDivisionError") == 1
+
+
 def test_a_misspelled_keyword_is_refused():
     with pytest.raises(stepscope.StepscopeError, match="'shapes'"):
         ProfilerCallback(shpaes=True)
 
 
-def test_an_unchanged_script_gets_the_same_stages_and_steps(tmp_path):
+def test_an_unchanged_script_gets_the_same_stages_and_steps(tmp_path, monkeypatch, quick_start):
     (tmp_path / "train.py").write_text(UNCHANGED)
-    environment = os.environ | {"PYTHONPATH": str(Path(commands.__file__).parents[1])}
-    commands.stepscope("run", "-o", "out", "train.py", cwd=tmp_path, env=environment)
+    monkeypatch.setenv("PYTHONPATH", str(Path(commands.__file__).parents[1]), prepend=os.pathsep)
+    commands.stepscope("run", "-o", "out", "train.py", cwd=tmp_path)
     report = stepscope.load(tmp_path / "out")
     assert [row["stage"] for row in report.steps] == (["train"] * 3 + ["validate"] * 2) * 2 + ["predict"] * 3
     assert_training(report, 6, batches=2)

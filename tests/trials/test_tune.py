@@ -2,8 +2,11 @@ import json
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
+import torch
+from torch.testing._internal.two_tensor import TwoTensor
 
 from stepscope.findings.finding import Remedy
 from stepscope.trials import tune
@@ -11,11 +14,14 @@ from stepscope.trials.auditions import audition
 from stepscope.trials.changes import TRIALS
 from stepscope.trials.changes.trial import NotWorthTrying, Profile
 from stepscope.trials.entrant import Dropout
+from stepscope.trials.inside.audition import _fingerprint
 from stepscope.trials.numerics import judged
 from stepscope.trials.shield.shield import shield
 from support.commands import STEPSCOPE, stepscope
 from support.evidence import defined
 from support.turns import FLAGS, PROGRAMS, PROTECTION, line, program
+
+pytestmark = pytest.mark.usefixtures("quick_start")
 
 
 def heard(words, seed=0, seconds=200, **changes):
@@ -47,9 +53,14 @@ def test_an_interrupt_gives_what_is_known_and_a_wrong_gain_is_not_best(tmp_path)
 
 
 def test_the_rest_go_on_after_a_trial_crashes():
-    with shield(PROTECTION) as shielded:
+    def interrupt_at_a_gain(_):
+        """Making the gain exact would take many more pairs."""
+        if tuner.result().best:
+            raise KeyboardInterrupt
+
+    with shield(PROTECTION) as shielded, suppress(KeyboardInterrupt):
         names = ["workers", "fused-optimizer"]
-        tuner = tune.Tuner(shielded, program("fragile", "crash"), names, time.monotonic() + 100, lambda _: None)
+        tuner = tune.Tuner(shielded, program("fragile", "crash"), names, time.monotonic() + 100, interrupt_at_a_gain)
         tuner.run()
     workers, fused = tuner.result().trials
     assert (workers.verdict, workers.change) == ("failed", None)
@@ -63,7 +74,7 @@ def test_the_rest_go_on_after_a_trial_crashes():
 def test_a_trial_that_hangs_or_is_killed_has_its_reason(how, reason):
     site = f"{PROGRAMS}:{line('the optimizer') + 1} in fragile"
     with pytest.raises(Dropout, match=reason):
-        heard(["fragile", how], seconds=12 if how == "hang" else 200, workers={"site": site, "workers": 2})
+        heard(["fragile", how], seconds=8 if how == "hang" else 200, workers={"site": site, "workers": 2})
 
 
 def test_other_random_numbers_in_the_model_are_no_other_result():
@@ -87,6 +98,27 @@ def test_compile_compiles_the_model_and_names_its_line(words, mark):
     assert compiled.profile.survey["models"][0]["is_compiled"]
     with pytest.raises(NotWorthTrying):
         TRIALS["compile"].plan(compiled.profile)
+
+
+class Image(torch.Tensor):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize(
+    "form",
+    [
+        torch.Tensor.t,
+        torch.Tensor.to_sparse,
+        torch.Tensor.to_sparse_csr,
+        lambda x: x.as_subclass(Image),
+        lambda x: TwoTensor(x, x.clone()),
+    ],
+    ids=["strided", "coo", "csr", "subclass", "wrapper"],
+)
+def test_batches_of_any_layout_are_told_apart_by_their_values(form):
+    first, again, other = (_fingerprint(form(torch.eye(30) * scale)) for scale in (1, 1, 2))
+    assert first == again != other
 
 
 def conduct(*losses, batches=(1, 2)):
@@ -136,6 +168,20 @@ def test_some_trials_are_for_a_gpu(name):
     assert TRIALS[name].plan(profile()).edits
     with pytest.raises(NotWorthTrying, match="needs a GPU"):
         TRIALS[name].plan(profile(capability=None))
+
+
+@pytest.mark.parametrize(
+    ("framework", "site", "code"),
+    [
+        (None, None, "AdamW(..., fused=True)"),
+        ("transformers", "train.py:3 in main", "AdamW(..., fused=True)"),
+        ("transformers", "train.py:9 in main", 'TrainingArguments(..., optim="adamw_torch_fused")'),
+    ],
+)
+def test_only_a_trainers_own_optimizer_is_fused_through_its_arguments(framework, site, code):
+    optimizer = {"type": "AdamW", "is_torchs": True, "can_fuse": True, "site": site}
+    survey = {"framework": framework, "models": [{"call_site": "train.py:9 in main"}], "optimizers": [optimizer]}
+    assert TRIALS["fused-optimizer"].plan(Profile(survey, [0, 4000, 4000, 2000, 0], 0, 8)).edits == [(site, code)]
 
 
 def test_findings_name_only_trials_that_exist():

@@ -7,13 +7,15 @@ import numpy as np
 from stepscope.analysis.recording import Recording
 from stepscope.format.about import About
 from stepscope.format.step_log import DISTURBED, STEADY
-from stepscope.link.roles import Role
-from stepscope.read.trace import NONE
 from stepscope.tables.steps import Steps
 from stepscope.text import percent
 
 _FEWEST_BEFORE, _COMPARED_AFTER = 3, 20
 _SLOWED = 1.05
+_OF_CUPTI = (
+    " The usual causes are another profiler (Nsight, or DCGM's metrics), a driver that is older than torch's CUPTI, or "
+    "no right to profile. Set KINETO_LOG_LEVEL=1 to hear why."
+)
 
 
 def is_device_untraced(recording: Recording, stage: str | None) -> bool:
@@ -31,11 +33,8 @@ def blind_spot_warnings(recording: Recording) -> list[str]:
         )
     stages = [stage for stage in recording.steps.stage_names if recording.windows_of(stage)]
     if stages and all(is_device_untraced(recording, stage) for stage in stages):
-        warnings.append(
-            "The GPU was not traced, so layers and operators show only the host. The usual causes are another "
-            "profiler (Nsight, or DCGM's metrics), a driver that is older than torch's CUPTI, or no right to profile. "
-            "Set KINETO_LOG_LEVEL=1 to hear why."
-        )
+        was_asked = not all(window.notes and window.notes.get("host_only") for window in recording.windows)
+        warnings.append("The GPU was not traced, so layers and operators show only the host." + _OF_CUPTI * was_asked)
     if share := _replayed_share(recording):
         warnings.append(
             f"{percent(share)} of the GPU's work is replayed from CUDA graphs. It counts for the line, layer and phase "
@@ -46,9 +45,9 @@ def blind_spot_warnings(recording: Recording) -> list[str]:
 
 def without_slowed_steps(steps: Steps, about: About) -> tuple[Steps, list[str]]:
     """CUPTI can leave every launch slower after a window. Such steps do not show the job as it runs without us."""
-    kind, warnings = steps.kind.copy(), list[str]()
     if not (about.get("devices") and steps.traced.any()):
-        return steps, warnings
+        return steps, []
+    kind, warnings = steps.kind.copy(), []
     is_later = np.arange(len(steps)) > steps.traced.argmax()
     for stage in steps.stage_names:
         plain = steps.in_stage(stage) & (steps.kind == STEADY) & ~steps.traced
@@ -66,7 +65,6 @@ def without_slowed_steps(steps: Steps, about: About) -> tuple[Steps, list[str]]:
 def _replayed_share(recording: Recording) -> float:
     replayed = whole = 0
     for window in recording.windows:
-        ns, launch = window.trace.duration[window.work], window.launch[window.work]
-        is_replayed = (launch != NONE) & window.has(Role.GRAPH_LAUNCH, rows=launch)
+        ns, is_replayed = window.trace.duration[window.work], window.is_replayed(window.work)
         replayed, whole = replayed + int(ns[is_replayed].sum()), whole + int(ns.sum())
     return replayed / (whole or 1)
