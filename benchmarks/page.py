@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
-from stepscope.api.output import page_of
+from stepscope.api.output import content_of, page_of
 from stepscope.pipeline.job import Job, analyse
 from stepscope.render.page.html import report_page
 
@@ -33,16 +33,16 @@ FRAME_TIMES = """async (keys) => {
     const canvas = document.querySelector("canvas");
     const request = requestAnimationFrame.bind(window);
     const times = [];
+    let drawings = [];
+    window.requestAnimationFrame = (draw) => drawings.push(draw);
     for (const key of keys) {
-        await new Promise((done) => {
-            window.requestAnimationFrame = (draw) => request(() => {
-                const began = performance.now();
-                draw();
-                canvas.getContext("2d").getImageData(0, 0, 1, 1);
-                done(times.push(performance.now() - began));
-            });
-            canvas.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
-        });
+        await new Promise(request);
+        const began = performance.now();
+        canvas.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+        for (const draw of drawings.splice(0)) draw();
+        await null; // uPlot draws in a microtask.
+        canvas.getContext("2d").getImageData(0, 0, 1, 1);
+        times.push(performance.now() - began);
     }
     window.requestAnimationFrame = request;
     return times;
@@ -94,13 +94,19 @@ def events(count: int) -> Iterator[dict[str, Any]]:
         yield span("user_annotation", f"ProfilerStep#{step}", began, later(), 1)
 
 
+def job_of(trace: Path, count: int) -> Job:
+    trace.write_text('{"traceEvents": [\n' + ",\n".join(map(json.dumps, events(count))) + "\n]}")
+    return analyse(str(trace))
+
+
 def long_run_page(job: Job, count: int) -> str:
     """The job's page, with that many steps in place of its own."""
     own = job.steps(0)
     columns = {name: np.resize(getattr(own, name), count) for name in ("stage", "kind", "starts_epoch", "start_ns")}
     phases = np.random.default_rng(0).lognormal(8, 0.2, (count, own.phases_us.shape[1]))
     steps = replace(own, step=np.arange(count), traced=np.zeros(count, bool), phases_us=phases, **columns)
-    return report_page("long", job.tables, lambda _: steps, lambda rank: replace(job.recording(rank), windows=[]))
+    without_windows = replace(job.recording(0), windows=[])
+    return report_page(replace(content_of(job), steps=lambda _: steps, recording=lambda _: without_windows))
 
 
 def seconds_to_show(page: Page, file: Path, view: str, selector: str) -> float:
@@ -128,8 +134,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         trace, file, long_file = (Path(scratch, name) for name in ("trace.json", "page.html", "long.html"))
-        trace.write_text('{"traceEvents": [\n' + ",\n".join(map(json.dumps, events(options.events))) + "\n]}")
-        job = analyse(str(trace))
+        show("A small trace's page", len(page_of(job_of(trace, EVENTS_A_STEP)).encode()) / 1e3, "kB", 600)
+        job = job_of(trace, options.events)
         began = time.perf_counter()
         file.write_text(page_of(job), encoding="utf-8")
         show("Making the page", time.perf_counter() - began, "s")
@@ -139,14 +145,14 @@ def main() -> None:
 
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1920, "height": 1080})
-        show("Until the answer shows", seconds_to_show(page, file, "answer", ".figure"), "s", 2)
+        show("Until the answer shows", seconds_to_show(page, file, "answer", ".headline"), "s", 2)
         show("Until the timeline shows", seconds_to_show(page, file, "timeline", "canvas[data-drawn]"), "s")
         print(*page.get_by_text("A page cannot hold").all_inner_texts() or ["The timeline holds every span."])
         show_frames("Timeline", page)
         page.get_by_label("Critical path").check()
         page.wait_for_timeout(200)
         show_frames("Critical path lit", page)
-        seconds_to_show(page, long_file, "steps", "canvas[data-drawn]")
+        seconds_to_show(page, long_file, "steps", ".chart[data-steps]")
         show_frames(f"{options.steps:,} steps", page)
     sys.exit(any(missed))
 

@@ -13,6 +13,7 @@ from stepscope.gpus import peak_of
 from stepscope.link.roles import roles_of
 from stepscope.read.kineto.reader import read_trace
 from support.gpu import Loop, recording_of
+from support.traces import TraceBuilder
 
 MM = {"shapes": [[1000, 2000], [2000, 500]], "types": ["c10::BFloat16"] * 2}
 MM_FLOPS = 2 * 1000 * 2000 * 500
@@ -145,3 +146,23 @@ def test_odd_shapes_have_no_cost(shapes):
 @pytest.mark.parametrize("name", ["NVIDIA RTX A1000", "NVIDIA A100-SXM4-40GB MIG 1g.5gb", "NVIDIA H200 NVL", None])
 def test_a_similar_name_has_no_peak(name):
     assert peak_of(name) is None
+
+
+def old_convolutions(tmp_path, *results, gradients=("input", "weight")):
+    """As torch 1.9 traced them, with no strides."""
+    trace, source, weight = TraceBuilder(), [2, 3, 8, 8], [4, 3, 3, 3]
+    trace.operator("aten::convolution", 0, 10, shapes=[source, weight])
+    for place, result in enumerate(results, 1):
+        trace.operator("aten::cudnn_convolution_backward", 100 * place, 50, shapes=[source, result, weight])
+        for inner, name in enumerate(gradients):
+            trace.operator(f"aten::cudnn_convolution_backward_{name}", 100 * place + 10 * inner + 1, 5)
+    return {row.name: row.flops for row in roofline_rows(recording_of(trace.read(tmp_path)))}
+
+
+def test_an_old_convolution_is_counted_by_the_shape_of_its_gradient(tmp_path):
+    each = 2 * 2 * 4 * 4 * (4 * 3 * 3 * 3)
+    names = "aten::convolution", "aten::cudnn_convolution_backward"
+    assert old_convolutions(tmp_path, [2, 4, 4, 4]) == dict(zip(names, (each, 2 * each), strict=True))
+    assert old_convolutions(tmp_path, [2, 4, 4, 4], gradients=["weight"]) == dict.fromkeys(names, each)
+    assert names[0] not in old_convolutions(tmp_path, [2, 4, 4, 4], [2, 4, 8, 8])
+    assert old_convolutions(tmp_path) == {}

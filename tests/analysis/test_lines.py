@@ -2,6 +2,7 @@
 
 import pytest
 
+from stepscope.analysis.lines.layers import layer_line_rows
 from stepscope.analysis.lines.parts import job_rows
 from stepscope.analysis.lines.rows import activity_rows, library_rows, line_rows
 from stepscope.analysis.recording import Recording
@@ -139,3 +140,27 @@ def test_diff_knows_a_line_that_has_moved():
         ("between_steps", None, -800),
         ("steps", "train", 300),
     ]
+
+
+@pytest.mark.parametrize(("running_us", "waits"), [(9000, False), (1000, True)])
+def test_a_line_that_is_queued_for_a_core_does_not_wait(running_us, waits):
+    run = recording(clock(10, forward=100), ("startup", 9000, own(3)), startup=9000)
+    run.accounts[0]["tallies"] = [
+        each._replace(running_us=running_us, cpu_us=1000) for each in run.accounts[0]["tallies"]
+    ]
+    assert rank_findings(run, Tables())[None][0].figures["waits"] is waits
+
+
+def test_a_line_is_in_the_innermost_layer_that_is_running(tmp_path):
+    trace = window(layers=[{"model": "Net", "name": name, "type": "Block"} for name in ("", "head")], forward=100)
+    trace.annotation("layer#0 Net", 10, 80)
+    trace.annotation("layer#1 head", 40, 30)
+    changes = {"times_ns": [0, 20_000, 30_000, 100_000], "lines": [0, 1, 2, -1], "sequences": [0] * 4}
+    trace.header["stepscope"]["line_changes"] = changes | {"frames": [own(9), own(2), own(3)]}
+    rows = layer_line_rows(recording(clock(), windows=[link(trace.read(tmp_path))]))
+    assert {(row.layer, row.line): 80 * row.share for row in rows} == {
+        ("head", 3): 30,
+        ("", 3): 30,
+        ("", 9): 10,
+        ("", 2): 10,
+    }

@@ -140,3 +140,15 @@ def test_a_gpu_trace_from_elsewhere_peaks_at_its_allocators_highest_total(tmp_pa
     trace.events.sort(key=lambda event: event["tid"])  # Kineto writes thread by thread.
     row = memory_rows(recorded(trace.read(tmp_path)))[0]
     assert (row.device, row.peak_bytes, row.step, row.is_lower_bound) == ("cuda:0", 7000 + 900 + 200, 2, False)
+
+
+def test_a_phase_that_allocates_nothing_is_on_the_curve_and_the_curve_ends_with_its_step(tmp_path):
+    trace = window(forward=100, backward=100, optimizer=100)
+    for time, change, total in ((0, 400, 400), (120, 100, 500), (150, -400, 100)):
+        trace.memory(time, change, address=abs(change), allocated=total, device=0)
+    assert [
+        (round(row.time_us), row.bytes, row.phase) for row in memory_curve_rows(recorded(trace.read(tmp_path)))
+    ] == [
+        *((0, 400, "forward"), (100, 400, "backward"), (120, 500, "backward"), (150, 100, "backward")),
+        *((200, 100, "optimizer"), (300, 100, "optimizer")),
+    ]

@@ -16,7 +16,7 @@ from support.browser import cells, in_each_browser, settled, view
 from support.commands import report_json
 from support.jobs import SimulatedJob, slower
 from support.pages import MARKUP, gpu_trace
-from support.servers import BUCKET, needs_s3, s3_server
+from support.servers import BUCKET, needs_s3
 from support.tensorboard_server import served_json, tensorboard_server
 
 
@@ -119,7 +119,7 @@ def test_a_reload_and_back_keep_the_run_and_the_place(opened, board):
 
 
 @needs_s3
-def test_a_log_folder_in_object_storage(launched, tmp_path):
+def test_a_log_folder_in_object_storage(launched, s3, tmp_path):
     run = SimulatedJob(2, extra=slower([1], forward=20_000)).write_run(tmp_path / "run")
     report = report_json(run)
 
@@ -128,11 +128,10 @@ def test_a_log_folder_in_object_storage(launched, tmp_path):
         expect(settled(tab, "answer").locator(".finding")).to_contain_text(report["findings"][0]["evidence"])
         assert view(tab, "Timeline").locator("canvas").count() == 1
 
-    with s3_server(tmp_path) as s3:
-        s3.files.put(str(run), f"{BUCKET}/logs/exp/run", recursive=True)
-        with tensorboard_server(f"s3://{BUCKET}/logs", env=s3.environment) as address:
-            served_json(f"{address}/data/plugins_listing", lambda plugins: plugins["stepscope"]["enabled"])
-            in_each_browser(launched, f"{address}/#stepscope", check)
+    s3.files.put(str(run), f"{BUCKET}/board/exp/run", recursive=True)
+    with tensorboard_server(f"s3://{BUCKET}/board", env=s3.environment) as address:
+        served_json(f"{address}/data/plugins_listing", lambda plugins: plugins["stepscope"]["enabled"])
+        in_each_browser(launched, f"{address}/#stepscope", check)
 
 
 def test_nothing_is_served_from_outside_the_folder(board):

@@ -63,10 +63,9 @@ class MakeUp:
         if stack.line in self._whole and stack.line not in self._drivers:
             return self._spare[stack.line] / self._whole[stack.line]
         # No window shows this line. It may run only now and then, or be a library's.
-        waits = row.cpu_us is not None and row.us * MOST > row.cpu_us
         is_torchs = stack.is_in_torch or stack.frames[-1].is_users or (stack.library and row.phase == "forward")
         is_rare = bool(self._whole) and row.phase == "other" and not stack.is_in_torch
-        return float(is_rare or not is_torchs or (waits and not stack.is_in_torch))
+        return float(is_rare or not is_torchs or (row.waiting > MOST and not stack.is_in_torch))
 
     def python_share(self, row: Sampled) -> float:
         line = row.stack.line

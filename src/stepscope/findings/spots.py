@@ -39,7 +39,7 @@ class Spot(NamedTuple):
 
     @property
     def waits(self) -> bool:
-        return self.cpu_share < MOST
+        return sum(row.us * row.waiting for row in self.rows) > MOST * self.us
 
     def is_mostly(self, activity: Activity) -> bool:
         return total_us(row for row in self.rows if row.stack.activity is activity) > MOST * self.us

@@ -114,7 +114,7 @@ def test_layers_are_summed_and_sorted_and_have_their_spread_and_calls(opened, ru
         (summed,) = [row for row in cells(main) if row["Layer"].startswith("up ")]
         assert (summed["Layer"], summed["Calls"]) == ("up \N{MULTIPLICATION SIGN}3 Linear", "3")
         assert summed["Backward"] == duration(sum(row["backward_us"] for row in ups))
-        assert re.fullmatch(r"[\d.]+ .s \N{EN DASH} [\d.]+ .s", summed["Spread"])
+        assert re.fullmatch(r"[\d.]+( .s)?\N{EN DASH}[\d.]+ .s", summed["Spread"])
         main.locator("[data-layer$='.up']").click()
         assert {
             row["Calls"] for row in cells(main.locator("[data-panel]")) if row["Operator"].startswith("aten::addmm")

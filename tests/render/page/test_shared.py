@@ -35,7 +35,7 @@ def test_a_real_trace(launched, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_a_workload(launched, tmp_path, name):
+def test_a_workload(launched, quick_start, tmp_path, name):
     ranks, program = WORKLOADS[name]["ranks"], [SHARED / "workloads" / name, "--steps", 12]
     if ranks > 1:
         program = [

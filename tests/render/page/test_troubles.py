@@ -40,9 +40,9 @@ def test_hung_ranks_come_first_and_once_with_their_line(opened, tmp_path):
         assert settled(page, "answer").locator("h2").first.text_content() == "The job stopped for rank 1."
         assert page.locator(".live").text_content() == "live"
         main = view(page, "Stalls")
-        assert [row["State"] for row in cells(main)] == [
-            "did not arrive, in train step 10, for 9.00 s",
-            "waiting in all_reduce, in train step 10, for 9.00 s",
+        assert main.locator("dd").all_inner_texts() == [
+            "did not arrive, in train step 10, for 9.00 s\n\ntrain.py:9 in main",
+            "waiting in all_reduce, in train step 10, for 9.00 s\n\ntrain.py:30 in main",
         ]
         assert "had not ended" not in main.text_content()
         main.get_by_role("button", name="train.py:9").click()

@@ -31,6 +31,7 @@ class Sampled(NamedTuple):
     samples: int  # 0 for time that the clock has and no sample does.
     us: float
     cpu_us: float | None
+    waiting: float = 0  # The share of its time in which the thread neither ran nor queued for a core.
 
     def scaled(self, factor: float) -> "Sampled":
         return self._replace(us=self.us * factor, cpu_us=self.cpu_us and self.cpu_us * factor)
@@ -118,4 +119,5 @@ def _as_sampled(account: Account) -> Iterator[Sampled]:
             if each.process == MAIN or stack.activity is Activity.LOADING or stack.line:
                 steps = None if each.first_step == WARM_UP else range(each.first_step, each.first_step + width)
                 cpu = min(each.running_us * ran, each.wall_us) if account["knows_cpu"] else None
-                yield Sampled(*each[:4], steps, stack, each.samples, each.wall_us, cpu)
+                waiting = 1 - each.running_us / each.wall_us if account["knows_cpu"] and each.wall_us else 0
+                yield Sampled(*each[:4], steps, stack, each.samples, each.wall_us, cpu, waiting)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Section = dict[str, Any]  # Values for JSON, and numpy columns, which become typed arrays.
+_MOST_PACKED_TIGHTLY = 10_000_000  # Bytes. More would take seconds, for a few percent.
 
 
 def pack(*sections: Section) -> bytes:
@@ -21,7 +22,8 @@ def pack(*sections: Section) -> bytes:
         header.append([fields, [(name, array.dtype.name, array.size) for name, array in arrays.items()]])
         columns.extend(map(_by_byte_position, arrays.values()))
     text = _json(header)
-    return gzip.compress(b"".join([len(text).to_bytes(4, "little"), text, *columns]), compresslevel=2, mtime=0)
+    content = b"".join([len(text).to_bytes(4, "little"), text, *columns])
+    return gzip.compress(content, compresslevel=6 if len(content) < _MOST_PACKED_TIGHTLY else 2, mtime=0)
 
 
 def _json(value: object) -> bytes:

@@ -69,8 +69,14 @@ def _evidence(view: View, row: FindingRow, names: list[str]) -> Place:
     if shown is Shown.LAYERS:
         return place | {"model": row.model, "layer": row.layer if row.layer in names else names[0]}
     if shown is Shown.LINES:
-        # A library's function has no source in the run, and is shown under the user's line that called it.
-        callers = (each for each in view.tables.library if each.rank == row.rank and each.function in names)
-        at = next(callers, None)
-        return place | {"file": (at or row).file, "line": (at or row).line}
+        return place | dict(zip(("file", "line"), line_in_source(view, row), strict=True))
     return place
+
+
+def line_in_source(view: View, row: FindingRow) -> tuple[str | None, int | None]:
+    """A library has no source in the run. Its function is shown under the user's line that called it."""
+    if row.evidence_in != Shown.LINES.value:
+        return (row.file, row.line) if (row.file, row.line) in view.source else (None, None)
+    names = json.loads(row.evidence_names)
+    caller = next((each for each in view.tables.library if each.rank == row.rank and each.function in names), None)
+    return (caller or row).file, (caller or row).line

@@ -88,7 +88,7 @@ def layers_sheet(scene: Scene) -> LayersSheet | Absence:
     work = [
         LayerWork(
             *(row.model, row.layer, row.kind, row.name, row.shapes, row.is_backward),
-            *(scene.calls(row.calls), scene.time(row.per_step_us, row.self_us)),
+            *(scene.calls(row.calls), round(scene.time(row.per_step_us, row.self_us), 3)),
         )
         for row in scene.own(tables.layer_work)
     ]

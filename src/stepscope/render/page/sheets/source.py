@@ -10,6 +10,7 @@ from pygments.lexers.python import PythonLexer
 from pygments.token import Token, is_token_subtype
 
 from stepscope.format.samples import MAIN, STEPS
+from stepscope.render.page.sheets.findings import line_in_source
 from stepscope.render.page.sheets.scene import Absence, Place, Scene
 from stepscope.render.words.compiling import KINDS
 from stepscope.render.words.failures import hang_state, hung_ranks
@@ -113,7 +114,7 @@ def _add(line: SourceLine, row: LineRow, is_in_margin: bool) -> None:
 def _notes(scene: Scene) -> Iterator[_Note]:
     tables = scene.tables
     for number, finding in enumerate(tables.findings, 1):
-        yield finding.file, finding.line, f"{number}. {finding.title}", {"view": "answer", "finding": number}
+        yield *line_in_source(scene, finding), f"{number}. {finding.title}", {"view": "answer", "finding": number}
     events = defaultdict(list)
     for event in scene.of_rank(tables.compilations):
         events[event.file, event.line, event.kind].append(event)

@@ -96,11 +96,26 @@ export function chart(page, { label, height, x, y, series, data, tip, afterDraw 
  */
 export function bars({ width, bottoms, tops, fills }) {
   const facet = (values) => ({ unit: 1, values });
-  const disp = {
-    ...{ x0: facet((plot) => plot.data[0]), size: facet(() => [width()]) },
-    ...{ y0: facet(bottoms), y1: facet(tops), fill: { unit: 3, values: fills } },
-  };
-  return { width: 0, paths: uPlot.paths.bars({ disp }) };
+  const disp = { x0: facet((plot) => plot.data[0]), size: facet(() => [width()]), y0: facet(bottoms), y1: facet(tops) };
+  let colours = [];
+  // With no GPU, one path of a thousand bars takes twenty times as long to fill as the bars do one by one.
+  function each({ ctx: context, bbox }, _series, index, left, top, across, down) {
+    const from = Math.round(Math.max(left, bbox.left));
+    const to = Math.round(Math.min(left + across, bbox.left + bbox.width));
+    const highest = Math.max(top, bbox.top);
+    context.fillStyle = colours[index];
+    if (to >= from && top + down > highest)
+      context.fillRect(from, highest, Math.max(1, to - from), top + down - highest);
+  }
+  const lay = uPlot.paths.bars({ disp, each });
+  function paths(plot, series, first, last) {
+    colours = fills();
+    plot.ctx.save();
+    lay(plot, series, first, last);
+    plot.ctx.restore();
+    return null;
+  }
+  return { width: 0, paths };
 }
 
 /** Running sums of `layers`, each a list of heights. The first is all zeros. */

@@ -8,6 +8,7 @@ import { chart, overlay } from "./chart.js";
 
 export const KIND_COLOURS = { matrix: "tone-2", convolution: "tone-4", attention: "tone-7", recurrent: "tone-8" };
 const MOST_POINTS = 500;
+const LEAST = 0.002; // Of the longest one's time. Tiny calls would stretch the axes for nothing.
 const NUMBERED = 12;
 const NEAR_PIXELS = 16;
 
@@ -32,7 +33,7 @@ function shortRate(value) {
  * @param {Roofline} roofline
  */
 export function rooflineChart(page, { flops_per_second: peak, bytes_per_second: bandwidth, points: all }) {
-  const points = all.slice(0, MOST_POINTS);
+  const points = all.filter(({ row }) => row.time_us > LEAST * all[0].row.time_us).slice(0, MOST_POINTS);
   const [intensities, rates] = ["flops_per_byte", "flops_per_second"].map((key) => points.map(({ row }) => row[key]));
   const ridge = peak / bandwidth;
   const corners = [Math.min(ridge, ...intensities) / 2, ridge, Math.max(ridge, ...intensities) * 2];

@@ -3,7 +3,7 @@
 import { stepChart } from "../charts/steps.js";
 import { h } from "../lib/dom.js";
 import { count, duration, flops, howMany, known, percent, size } from "../lib/format.js";
-import { grouped, total } from "../lib/rows.js";
+import { descending, grouped, total } from "../lib/rows.js";
 import { names, numbers, table } from "../lib/table.js";
 import { card, facts, lineLink, note } from "../lib/widgets.js";
 import { PASSES } from "./tree.js";
@@ -80,10 +80,17 @@ function eachStep(page, { steps: step, stride }, { by_step: times }, side) {
  * @param {LayerWork[]} work
  */
 function workTable(page, noun, work) {
-  /** @type {LayerWork[]} */
-  const rows = [...grouped(work, (row) => JSON.stringify([row.name, row.shapes, row.is_backward])).values()].map(
-    (alike) => ({ ...alike[0], calls: total(alike, "calls"), us: total(alike, "us") }),
-  );
+  const rows = [...grouped(work, (row) => JSON.stringify([row.name, row.is_backward])).values()].map((alike) => {
+    const [first, ...others] = descending([...grouped(alike, "shapes").values()], (some) => total(some, "us"));
+    const shapes = first[0].shapes && first[0].shapes + (others.length ? ` and ${count(others.length)} more` : "");
+    return {
+      name: first[0].name,
+      is_backward: first[0].is_backward,
+      shapes,
+      calls: total(alike, "calls"),
+      us: total(alike, "us"),
+    };
+  });
   const passOf = (row) => PASSES[Number(row.is_backward)];
   return (
     rows.length > 0 &&

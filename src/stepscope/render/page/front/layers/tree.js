@@ -1,7 +1,7 @@
 // Layers as a table that folds.
 
 import { fill, h } from "../lib/dom.js";
-import { duration, flops, howMany, percent, query, size } from "../lib/format.js";
+import { duration, flops, howMany, percent, query, size, stretch } from "../lib/format.js";
 import { columnsOf, names, numbers } from "../lib/table.js";
 import { note } from "../lib/widgets.js";
 
@@ -64,10 +64,7 @@ export function treeTable(page, state, choose) {
     ...timeColumns(state.side),
     state.hasShare && SHARE,
     numbers("Spread", (node) => spreadOf(node) && spreadOf(node)[1] - spreadOf(node)[0], duration, {
-      cell: (node) =>
-        spreadOf(node)
-          ?.map((us) => duration(us))
-          .join(" – ") ?? duration(null),
+      cell: (node) => (spreadOf(node) ? stretch(spreadOf(node)) : duration(null)),
       help: "The least and the most of both passes in a traced step",
     }),
     numbers("Exposed comm", "exposed_comm_us", duration),

@@ -2,8 +2,10 @@
 
 import { h } from "./dom.js";
 import { layerName, size } from "./format.js";
-import { names, numbers, table, words } from "./table.js";
-import { card, lineLink, split } from "./widgets.js";
+import { names, numbers, table } from "./table.js";
+import { card, facts, lineLink, split } from "./widgets.js";
+
+const MOST_HANGS = 6;
 
 function failure(title, ...children) {
   const element = card(title, null, children);
@@ -14,28 +16,14 @@ function failure(title, ...children) {
 /** @param {Page} page */
 export function hungRanks(page) {
   const { hang_title: title, hangs } = page.report;
-  return (
-    title &&
-    failure(
-      title,
-      table(
-        page,
-        hangs,
-        [
-          words("Ranks", "ranks", {
-            wraps: true,
-            cell: ({ ranks, row }) => (row.is_cause ? h("b.bad", ranks) : ranks),
-          }),
-          names("State", "state", { wraps: true }),
-          words("Where", ({ row }) => row.file, {
-            wraps: true,
-            cell: ({ row }) => row.file && [lineLink(page, row.file, row.line), ` in ${row.function}`],
-          }),
-        ],
-        { id: "hangs", limit: 8 },
-      ),
-    )
-  );
+  const entry = ({ ranks, state, row }) => [
+    row.is_cause ? h("b.bad", ranks) : ranks,
+    [state, row.file && h("p", lineLink(page, row.file, row.line), ` in ${row.function}`)],
+  ];
+  const more =
+    hangs.length > MOST_HANGS &&
+    h("details", h("summary", "More places"), facts(...hangs.slice(MOST_HANGS).map(entry)));
+  return title && failure(title, facts(...hangs.slice(0, MOST_HANGS).map(entry)), more);
 }
 
 /** @param {Page} page */

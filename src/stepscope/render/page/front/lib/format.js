@@ -67,6 +67,12 @@ export const signed = (format) =>
   measured((value, ...rest) => (value > 0 ? "+" : value < 0 ? "−" : "") + format(Math.abs(value), ...rest));
 export const text = (value) => value ?? NOT_MEASURED;
 
+/** Such as "9.80–12.1 ms". */
+export function stretch([low, high]) {
+  const [first, last] = [duration(low), duration(high)];
+  return `${first.replace(` ${last.split(" ")[1]}`, "")}–${last}`;
+}
+
 /** Such as "3–7, 12". */
 export function ranges(numbers) {
   const runs = [];

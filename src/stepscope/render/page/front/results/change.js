@@ -59,7 +59,8 @@ function verdict(page, { verdict: phrase, interval: ends, limit, sides, remarks 
  * @param {Change[]} rows
  */
 function changes(page, title, remark, rows) {
-  const bar = (row) => (row.change_us > 0 ? "bad" : "good");
+  const bar = (row) => ((row.own_change_us ?? row.change_us) > 0 ? "bad" : "good");
+  const isOfLayers = known(rows[0]?.own_change_us);
   const hasModels = new Set(rows.map((row) => row.model).filter(Boolean)).size > 1;
   return (
     rows.length > 0 &&
@@ -74,8 +75,8 @@ function changes(page, title, remark, rows) {
           hasModels && words("Model", "model"),
           numbers("Base", "base_us", duration),
           numbers("New", "new_us", duration),
-          numbers("Change", "change_us", signed(duration), { bar }),
-          numbers("Of its own", "own_change_us", signed(duration), { help: "Less that of the layers inside it" }),
+          numbers("Change", "change_us", signed(duration), { bar: !isOfLayers && bar }),
+          numbers("Of its own", "own_change_us", signed(duration), { bar, help: "Less that of the layers inside it" }),
           numbers("Relative", "relative", (fraction) => signed(percent)(fraction, 1)),
         ],
         { id: title.toLowerCase().replaceAll(" ", "-"), search: rows.length > 12, limit: 8 },

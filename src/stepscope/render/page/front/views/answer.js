@@ -105,7 +105,7 @@ function finding(page, found) {
   const { row, where, evidence, command } = found;
   const at = { rank: row.rank ?? page.rank, stage: row.stage ?? page.stage ?? "" };
   const { title } = page.views.find(({ id }) => id === evidence.view);
-  const hasLine = row.file != null && page.report.has_source;
+  const hasLine = found.source.length > 0;
   return h(
     page.choices.finding === String(evidence.finding) ? "article.finding.marked" : "article.finding",
     { "data-finding": row.id },

@@ -31,7 +31,7 @@ function picture(page, roofline) {
   const kinds = [...new Set(roofline.points.map(({ kind }) => kind))];
   return card(
     "Roofline",
-    "each circle is a row of the table, and larger ones took longer",
+    "the rows of the table that take any time; larger circles took longer",
     toolbar(h("p", withCode(roofline.remark)), legend(...kinds.map((kind) => [KIND_COLOURS[kind], kind]))),
     rooflineChart(page, roofline),
   );

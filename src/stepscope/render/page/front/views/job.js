@@ -88,7 +88,7 @@ function partsTable(page, { parts }) {
       lines.map((each) =>
         row(
           "tr.inner",
-          h(".mono", lineLink(page, each.file, each.line, `${each.name}${each.phase ? `  (${each.phase})` : ""}`, at)),
+          h(".mono", lineLink(page, each.file, each.line, `${each.phase ? `(${each.phase}) ` : ""}${each.name}`, at)),
           each.total_us,
           each.share,
           each.phase ?? part.colour,

@@ -1,10 +1,10 @@
 // The user's files, with each line's time in the margin.
 
 import { fill, h, share } from "../lib/dom.js";
-import { count, duration, layerName } from "../lib/format.js";
+import { count, duration, known } from "../lib/format.js";
 import { descending, largest, total } from "../lib/rows.js";
-import { names, numbers, table } from "../lib/table.js";
-import { card, facts, layerLink, link, note, select, toolbar } from "../lib/widgets.js";
+import { names, numbers, table, words } from "../lib/table.js";
+import { card, layerLink, link, note, select, toolbar } from "../lib/widgets.js";
 
 // A column of the margin is there if it has this share of the file's time. The panel has all of a line's.
 const WORTH_A_COLUMN = 0.005;
@@ -24,12 +24,13 @@ export default {
   render(page, { files, unplaced_us: unplaced }) {
     const file = files.find(({ path }) => path === page.choices.file) ?? files[0];
     const isAsked = ({ line }) => file.path === page.choices.file && String(line) === page.choices.line;
-    const panel = h(".panel");
+    const [panel, below] = [h(".panel"), h(".section")];
     const listing = listingOf(page, file, choose);
 
     function show(line) {
       listing.select(line);
       fill(panel, linePanel(page, file, line));
+      fill(below, line.library && inLibraries(page, line));
     }
 
     function choose(line) {
@@ -43,16 +44,20 @@ export default {
     const options = files.map((each) => [each.path, `${each.name} · ${duration(each.total_us)}`]);
     return h(
       ".with-panel.narrow",
-      card(
-        file.name,
-        `time over the whole run${page.stage ? `, of its ${page.stage} steps and outside any` : ""}`,
-        files.length > 1 &&
-          toolbar(select("File", options, file.path, (path) => page.go({ view: "source", file: path }))),
-        listing.element,
-        note(
-          `${file.path}. A run keeps only the code near the lines that it saw, without strings and comments. In backward, a line has the time of what its forward made.`,
-          unplaced > 0 && ` ${duration(unplaced)} of the job is on no line.`,
+      h(
+        ".cards",
+        card(
+          file.name,
+          `time over the whole run${page.stage ? `, of its ${page.stage} steps and outside any` : ""}`,
+          files.length > 1 &&
+            toolbar(select("File", options, file.path, (path) => page.go({ view: "source", file: path }))),
+          listing.element,
+          note(
+            `${file.path}. A run keeps only the code near the lines that it saw, without strings and comments. In backward, a line has the time of what its forward made.`,
+            unplaced > 0 && ` ${duration(unplaced)} of the job is on no line.`,
+          ),
         ),
+        below,
       ),
       panel,
     );
@@ -143,50 +148,53 @@ function listingOf(page, { path, lines, total_us: whole }, choose) {
  * @param {SourceFile} file
  * @param {SourceLine} line
  */
-function linePanel(page, file, { line, function: name, stays = [], library = [], layers = [] }) {
-  const functions = page.evidence("lines")?.names ?? [];
+function linePanel(page, file, { line, function: name, stays = [], library, layers = [] }) {
   const element = card(
     `${file.name}:${line}`,
     name && `in ${name}`,
-    stays.length
-      ? table(
-          page,
-          stays,
-          [
-            names("During", "during", {
-              cell: (row) => [row.during, row.callee && h("p.note", { title: row.callee }, `mostly ${row.callee}`)],
-            }),
-            numbers("CPU", "cpu_us", duration),
-            numbers("Device", "device_us", duration),
-            numbers("Wall", "total_us", duration),
-          ],
-          { id: "stays" },
-        )
-      : note("No sample fell on this line."),
+    stays.length ? stays.map((each) => stay(each, !library)) : note("No sample fell on this line."),
     layers.length > 0 &&
-      facts([
-        "Layers",
-        [
-          layers
-            .slice(0, MOST_LAYERS)
-            .map(([model, layer]) => h("p.one-line", layerLink(page, model, layer, layerName(model, layer)))),
-          layers.length > MOST_LAYERS && note(`and ${count(layers.length - MOST_LAYERS)} more`),
-        ],
-      ]),
-    library.length > 0 &&
-      table(
-        page,
-        library,
-        [
-          names("In a library", "function", {
-            wraps: true,
-            cell: (row) => [row.function, note(row.stage, " ", row.phase ?? row.part)],
-          }),
-          numbers("Wall", "total_us", duration),
-        ],
-        { id: "library", limit: 8, marked: (row) => functions.includes(row.function) },
+      h(
+        "",
+        h("h3.note", "Layers that it runs in"),
+        layers
+          .slice(0, MOST_LAYERS)
+          .map(([model, layer]) => h("p.one-line", { title: layer }, layerLink(page, model, layer))),
+        layers.length > MOST_LAYERS && note(`and ${count(layers.length - MOST_LAYERS)} more`),
       ),
   );
   element.dataset.panel = "";
   return element;
+}
+
+/**
+ * @param {Page} page
+ * @param {SourceLine} line
+ */
+function inLibraries(page, { line, library }) {
+  const functions = page.evidence("lines")?.names ?? [];
+  return card(
+    `Inside line ${line}`,
+    "it runs whole steps through a library, and these are that library's functions",
+    table(
+      page,
+      library,
+      [
+        names("Function", "function", { wraps: true }),
+        words("During", (row) => [row.stage, row.phase ?? row.part.replace("_", " ")].join(" ")),
+        numbers("Wall", "total_us", duration, { bar: (row) => row.phase ?? "bar" }),
+      ],
+      { id: "library", limit: 10, marked: (row) => functions.includes(row.function) },
+    ),
+  );
+}
+
+/** @param {Stay} row */
+function stay({ during, callee, total_us: wall, cpu_us: cpu, device_us: device }, namesCallee) {
+  const remarks = [
+    known(cpu) && `CPU ${duration(cpu)}`,
+    device > 0 && `device ${duration(device)}`,
+    namesCallee && callee && `mostly ${callee}`,
+  ];
+  return h(".stay", during, h("b", duration(wall)), note(remarks.filter(Boolean).join(" · ")));
 }
