@@ -54,7 +54,7 @@ def test_a_bad_file_spoils_nothing_else(opened, board):
         expect(tab.locator("main")).to_contain_text("bad.pt.trace.json cannot be shown")
         choose(page, "gpu/<b>.pt.trace.json.gz")
         expect(settled(tab, "answer").locator(".headline")).to_contain_text(duration(report["stages"][0]["median_us"]))
-        assert [row["Total"] for row in cells(view(tab, "Operators"))] == [
+        assert [row["In all"] for row in cells(view(tab, "Operators"))] == [
             duration(row["total_us"]) for row in report["operators"]
         ]
         assert view(tab, "FLOPs").locator(".chart canvas").count() == 1

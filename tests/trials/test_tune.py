@@ -30,8 +30,9 @@ def heard(words, seed=0, seconds=200, **changes):
 
 
 def test_workers_are_found_with_their_line_though_augmentation_is_random(tmp_path):
-    flags = *FLAGS, "--json", "--only", "workers,tf32"
-    found = json.loads(stepscope("tune", *flags, PROGRAMS, "loading", 40, 0, 30, cwd=tmp_path).stdout)
+    flags, page = (*FLAGS, "--json", "--only", "workers,tf32"), tmp_path / "page.html"
+    found = json.loads(stepscope("tune", *flags, "--html", page, PROGRAMS, "loading", 40, 0, 30, cwd=tmp_path).stdout)
+    assert 'data-part="tuning"' in page.read_text()
     workers, tf32 = found["trials"]
     assert (found["best"], workers["numerics"], tf32["verdict"]) == (["workers"], "identical", "skipped")
     assert found["change_low"] < found["change"] < found["change_high"] < -0.3

@@ -11,6 +11,7 @@ from stepscope.render.page.sheets.timeline import timeline_sections
 from support.browser import settled, view
 from support.commands import stepscope
 from support.pages import MARKUP, gpu_trace
+from support.servers import wait_for
 from support.traces import TraceBuilder
 
 GUTTER = 132
@@ -165,3 +166,18 @@ def test_it_keeps_its_place(opened, gpu):
         view(page, "Run")
         view(page, "Timeline")
         assert place() == before
+
+
+def test_the_address_catches_up_with_a_long_drag(opened, gpu):
+    with opened(gpu[0] + "#view=timeline") as page:
+        settled(page, "timeline")
+        page.evaluate("""() => {
+            for (const key of "wwww" + "ad".repeat(300) + "d") {
+                document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+            }
+        }""")
+        start, _ = stretch(page)
+        wait_for(lambda: f"zoom={int(start)}" in page.evaluate("location.hash"))
+        page.reload()
+        settled(page, "timeline")
+        assert stretch(page)[0] == pytest.approx(start)

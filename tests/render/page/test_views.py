@@ -36,7 +36,7 @@ def test_operators_sort_search_and_group_by_shape(opened, gpu):
     with opened(address + "#view=operators") as page:
         main = settled(page, "operators")
         by_self = sorted(report["operators"], key=lambda row: -row["self_us"])
-        assert [(row["Calls"], row["Self time"], row["Share"], row["Total"]) for row in cells(main)] == [
+        assert [(row["Calls"], row["Self time"], row["Share"], row["In all"]) for row in cells(main)] == [
             ("1", duration(row["per_step_us"]), percent(row["per_step_us"] / 10_000), duration(row["total_us"]))
             for row in by_self
         ]
@@ -52,7 +52,7 @@ def test_operators_sort_search_and_group_by_shape(opened, gpu):
 
         main.get_by_role("searchbox").fill("")
         main.get_by_role("button", name="Kernels").click()
-        assert {row["Kernel"]: row["Total"] for row in cells(settled(page))} == {
+        assert {row["Kernel"]: row["In all"] for row in cells(settled(page))} == {
             row["name"]: duration(row["total_us"]) for row in report["kernels"]
         }
 

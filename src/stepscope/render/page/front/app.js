@@ -27,6 +27,7 @@ export async function mount(root, source, { heading, signal, address = ownAddres
   const tabs = views.map(({ id, title }, index) =>
     h("button", { onclick: () => openView(id), "aria-keyshortcuts": index < 10 ? (index + 1) % 10 : null }, title),
   );
+  const menu = h("nav", { "aria-label": "Views" }, views.length > 1 && tabs);
   const [pickers, main] = [h(".pickers"), h("main")];
   let leaving = new AbortController();
   let now = { view: views[0], stage: null, rank: 0 };
@@ -83,8 +84,9 @@ export async function mount(root, source, { heading, signal, address = ownAddres
     if (marked) main.firstChild.after(marked);
     shown.resolve(undefined);
     refocus(tabs[views.indexOf(view)]);
-    tabs[views.indexOf(view)].scrollIntoView({ block: "nearest", inline: "nearest" });
-    main.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
+    // `scrollIntoView` would also move the page, and any notebook around it.
+    menu.scrollLeft = tabs[views.indexOf(view)].offsetLeft - menu.clientWidth / 2;
+    if (place.choices.finding) main.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
   }
 
   function showPickers() {
@@ -112,7 +114,6 @@ export async function mount(root, source, { heading, signal, address = ownAddres
 
   document.addEventListener("keydown", onkeydown, { signal });
   signal?.addEventListener("abort", () => leaving.abort());
-  const menu = h("nav", { "aria-label": "Views" }, views.length > 1 && tabs);
   fill(root, masthead(heading ?? h("h1", { title: label }, label), pickers, themeButton(show, signal), menu), main);
   await show();
 }

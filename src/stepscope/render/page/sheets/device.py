@@ -51,7 +51,7 @@ def _device(row: DeviceRow) -> Device:
     busy = zip(busy_parts(row).items(), ("tone-1", "tone-4", "tone-2"), strict=True)
     idle = zip(idle_parts(row).items(), ("data", "tone-7", "tone-8", "tone-3"), strict=True)
     splits = {
-        "All its time": parts(
+        "All its time, in which copies can overlap other work": parts(
             whole_us,
             *((label, colour, us or None) for (label, us), colour in busy),
             ("idle with work in its queue", "tone-5", queued_us or None),

@@ -54,7 +54,7 @@ def ranks_sheet(scene: Scene) -> RanksSheet:
         stage, load = stages.get(about.rank), loads.get(about.rank)
         found = RankLoad(about.rank, about.host, about.status, None, None, None, None, [])
         if stage:
-            found.step_us, found.bubble_us = stage.median_us, stage.bubble_us
+            found.step_us, found.bubble_us = stage.mean_us, stage.bubble_us
         if load:
             found.own_us, found.waiting_us = load.own_us, load.waiting_us
             waiting = "waiting", "waiting", load.waiting_us

@@ -22,15 +22,14 @@ export class Place {
     this.choices = Object.fromEntries(address.read());
     /** Each view's last choices, to which its tab leads back. */
     this.lastIn = new Map();
-    this.allowance = BURST;
-    this.isBehind = false;
-    const timer = setInterval(() => {
-      this.allowance = Math.min(BURST, this.allowance + 1);
-      if (this.isBehind) this.write("replaceState");
-    }, REST_MS);
-    signal?.addEventListener("abort", () => clearInterval(timer));
+    /** When the writes so far will have been paid for, at one for each rest. */
+    this.paidAt = 0;
+    /** The timer of a write that was put off. */
+    this.waiting = null;
+    signal?.addEventListener("abort", () => this.stopWaiting());
     const follow = () => {
-      Object.assign(this, { choices: Object.fromEntries(address.read()), isBehind: false });
+      this.stopWaiting();
+      this.choices = Object.fromEntries(address.read());
       onmove();
     };
     address.owner.addEventListener("popstate", follow, { signal });
@@ -39,21 +38,27 @@ export class Place {
   /** @param {Chosen} chosen */
   remember(chosen) {
     this.choices = merged(this.choices, chosen);
-    this.isBehind = this.allowance < 1;
-    if (!this.isBehind) this.write("replaceState");
+    if (this.paidAt < performance.now() + BURST * REST_MS) this.write("replaceState");
+    else this.waiting ??= setTimeout(() => this.write("replaceState"), REST_MS);
   }
 
   /** Moves to exactly these choices, as a new entry of the history. */
   move(choices) {
-    if (this.isBehind) this.write("replaceState");
+    if (this.waiting) this.write("replaceState");
     this.lastIn.set(this.choices.view, this.choices);
     this.choices = merged({}, choices);
     this.write("pushState");
   }
 
+  stopWaiting() {
+    clearTimeout(this.waiting);
+    this.waiting = null;
+  }
+
   write(method) {
     const { owner, fragment } = this.address;
-    Object.assign(this, { allowance: this.allowance - 1, isBehind: false });
+    this.stopWaiting();
+    this.paidAt = Math.max(this.paidAt, performance.now()) + REST_MS;
     const address = `${owner.location.href.split("#")[0]}#${fragment(new URLSearchParams(this.choices))}`;
     try {
       owner.history[method](owner.history.state, "", address);

@@ -57,10 +57,10 @@ function list(page, of, rows) {
         help: isOnHost ? "On the host, less the operators inside it" : null,
       }),
       numbers("Share", "share", percent, { help: "Of a traced step, or with no steps of all that is listed" }),
-      numbers("Total", "total_us", duration, {
+      numbers("In all", "total_us", duration, {
         help: `Over all that was traced${isOnHost ? ", with the operators inside it" : ""}`,
       }),
-      numbers("Device total", "device_us", duration, {
+      numbers("Device, in all", "device_us", duration, {
         bar: "tone-2",
         help: "Of the device work that it launched, over all that was traced",
       }),

@@ -59,7 +59,7 @@ function loads(page, { loads: rows, sentence }) {
             ? "The pipeline's bubble"
             : "For other ranks, and for transfers",
         }),
-        numbers("Median step", "step_us", duration),
+        numbers("Mean step", "step_us", duration),
       ],
       { sort: "Own work", limit: 16, marked: (row) => blamed?.includes(String(row.rank)) },
     ),
