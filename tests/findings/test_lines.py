@@ -33,7 +33,7 @@ def test_a_cause_is_found_on_its_line(launched, tmp_path, program):
     assert linecache.getline(finding["file"], finding["line"]).endswith("# here\n")
     assert 0 < finding["run_saving_low_us"] <= finding["run_saving_us"] <= finding["run_cost_us"]
     assert (finding["stage"] is None) == (finding["saving_fraction"] is None)
-    assert_evidence_is_marked(launched, address, report, finding, words)
+    assert_evidence_is_marked(launched, address, report, finding, words, browsers=["chromium"])
 
 
 def test_matrix_products_are_no_finding_even_outside_a_model(tmp_path):

@@ -9,13 +9,14 @@ from playwright.sync_api import expect, sync_playwright
 
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
 PATIENCE_MS = 60_000
+DESKTOP = {"width": 1280, "height": 860}
 
 expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
 def launched():
-    """Gives a browser by name. Playwright holds this thread's event loop, so it must not outlive the module."""
+    """Gives a browser's one tab. Playwright holds this thread's event loop, so it must not outlive the module."""
     with ExitStack() as stack:
         playwright = stack.enter_context(sync_playwright())
 
@@ -23,7 +24,9 @@ def launched():
         def launch(name):
             path = next(filter(None, map(shutil.which, PROGRAMS[name])), None) or pytest.skip(f"needs {name} on PATH")
             channel = "moz-firefox" if name == "firefox" else None  # Mozilla's own build, and not Playwright's.
-            return stack.enter_context(playwright[name].launch(executable_path=path, channel=channel))
+            page = stack.enter_context(playwright[name].launch(executable_path=path, channel=channel)).new_page()
+            page.set_default_timeout(PATIENCE_MS)
+            return page
 
         yield launch
 
@@ -34,23 +37,26 @@ def opened(launched, request):
     return partial(watched_page, launched(request.param))
 
 
-def in_each_browser(launched, address, check):
+def in_each_browser(launched, address, check, browsers=PROGRAMS):
     """For a page that takes long to make."""
-    for name in PROGRAMS:
+    for name in browsers:
         with watched_page(launched(name), address) as page:
             check(page)
 
 
 @contextmanager
-def watched_page(browser, address, *, allowed_error=None, **options):
+def watched_page(page, address, *, allowed_error=None, viewport=DESKTOP):
     """A page that, by the end, must have logged no error and asked for nothing from anywhere else."""
-    context = browser.new_context(**{"viewport": {"width": 1280, "height": 860}, **options})
-    context.set_default_timeout(PATIENCE_MS)
-    page = context.new_page()
     errors, requests = [], []
-    page.on("console", lambda message: message.type == "error" and errors.append(f"{message.text} {message.location}"))
-    page.on("pageerror", lambda error: errors.append(f"{error.message} {error.stack}"))
-    page.on("request", lambda request: requests.append(request.url))
+    listeners = {
+        "console": lambda message: message.type == "error" and errors.append(f"{message.text} {message.location}"),
+        "pageerror": lambda error: errors.append(f"{error.message} {error.stack}"),
+        "request": lambda request: requests.append(request.url),
+    }
+    if page.viewport_size != viewport:
+        page.set_viewport_size(viewport)
+    for event, listener in listeners.items():
+        page.on(event, listener)
     try:
         page.goto(address)
         yield page
@@ -58,7 +64,9 @@ def watched_page(browser, address, *, allowed_error=None, **options):
         assert [error for error in errors if not (allowed_error and allowed_error in error)] == []
     finally:
         print(*errors, sep="\n", end="")
-        context.close()
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
+        page.goto("about:blank")
 
 
 def view(page, title):

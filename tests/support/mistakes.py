@@ -1,5 +1,8 @@
 """Trainings with one mistake each, made large. A line at fault ends in `# here`."""
 
+import os
+import runpy
+import sys
 import time
 
 import torch
@@ -235,3 +238,10 @@ CAUSES = {
     checkpoints: ("checkpoint-stall", "Save less often", "time.sleep(0.3)"),
     evaluation: ("frequent-evaluation", "Evaluate less often", "eval steps"),
 }
+
+
+def record_script(out, script, *arguments):
+    """For a process of its own, since a script changes torch's settings."""
+    os.chdir(out)
+    sys.argv = [str(script), *map(str, arguments)]
+    recorded(out, lambda: runpy.run_path(str(script), run_name="__main__"))

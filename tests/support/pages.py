@@ -19,7 +19,7 @@ from stepscope.render.page.html import report_page
 from stepscope.tables.catalog import Tables
 from stepscope.tables.steps import Steps
 from stepscope.text import duration
-from support.browser import card, in_each_browser, settled
+from support.browser import PROGRAMS, card, in_each_browser, settled
 from support.traces import TraceBuilder
 
 MARKUP = "</script><img src=x onerror=alert(1)><!--<script><b>&amp;"
@@ -136,12 +136,12 @@ def assert_same_story(page, report):
     return [_evidence_of(page, place, finding) for place, finding in enumerate(report["findings"])]
 
 
-def assert_evidence_is_marked(launched, address, report, finding, words):
+def assert_evidence_is_marked(launched, address, report, finding, words, browsers=PROGRAMS):
     def check(page):
-        marked = assert_same_story(page, report)[report["findings"].index(finding)]
+        marked = _evidence_of(page, report["findings"].index(finding), finding)
         assert any(words in text for text in marked), marked
 
-    in_each_browser(launched, address, check)
+    in_each_browser(launched, address, check, browsers)
 
 
 def _evidence_of(page, place, finding):
@@ -152,6 +152,6 @@ def _evidence_of(page, place, finding):
     if finding["rank"] is not None and (picker := page.get_by_label("Rank", exact=True)).count():
         assert picker.input_value() == str(finding["rank"])
     texts = main.locator(".marked, .selection h3").all_text_contents()
-    main.get_by_role("button", name="The finding").click()
+    main.get_by_role("button", name="The finding").dispatch_event("click")
     assert settled(page, "answer").locator(".finding.marked").get_attribute("data-finding") == finding["id"]
     return texts

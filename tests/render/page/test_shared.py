@@ -1,6 +1,7 @@
 """Other people's traces and programs: the page says what the JSON says, and can back it up."""
 
 import json
+import multiprocessing
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from stepscope.render.colours import PHASE_COLOURS
 from stepscope.text import duration
 from support.browser import card, cells, in_each_browser, painted, settled
 from support.commands import stepscope
+from support.mistakes import record_script
 from support.pages import assert_same_story, page_and_json
 from support.shared import REAL, SHARED, needs_shared
 
@@ -35,23 +37,21 @@ def test_a_real_trace(launched, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_a_workload(launched, quick_start, tmp_path, name):
-    ranks, program = WORKLOADS[name]["ranks"], [SHARED / "workloads" / name, "--steps", 12]
+def test_a_workload(launched, tmp_path, name):
+    ranks, program = WORKLOADS[name]["ranks"], [SHARED / "workloads" / name, "--steps", 10]
     if ranks > 1:
-        program = [
-            "--",
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            "--standalone",
-            "--nproc-per-node",
-            ranks,
-            *program,
-        ]
-    stepscope("run", "-o", tmp_path, "--name", "run", "--skip", 3, "--steps", 2, *program, cwd=tmp_path)
-    report = page_and_json(tmp_path / "again.html", analyse(str(tmp_path / "run")))[1]
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks]
+        stepscope("run", "-o", tmp_path, "--skip", 3, "--steps", 3, "--", *torchrun, *program, cwd=tmp_path)
+    else:
+        # Each then starts with torch imported, which is half of its time.
+        server = multiprocessing.get_context("forkserver")
+        server.set_forkserver_preload(["torch._dynamo", "stepscope.record.profile"])
+        (process := server.Process(target=record_script, args=(tmp_path, *program))).start()
+        process.join()
+        assert process.exitcode == 0
+    address, report = page_and_json(tmp_path / "page.html", analyse(str(tmp_path)))
     assert report["findings"] or WORKLOADS[name]["finding"] is None
-    in_each_browser(launched, (tmp_path / "run/report.html").as_uri(), lambda page: assert_same_story(page, report))
+    in_each_browser(launched, address, lambda page: assert_same_story(page, report))
 
 
 def test_a_device_that_idles_with_work_queued_says_so(opened, tmp_path):
