@@ -49,7 +49,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q "$(TORCH)" -e ".[dev]"
+	$(BIN)/pip install -q $(PIP_FLAGS) "$(TORCH)" -e ".[dev]"
 	touch $@ .venv/.demo
 
 node_modules/.installed: package.json
