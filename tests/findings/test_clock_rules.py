@@ -56,6 +56,14 @@ def test_a_slow_first_checkpoint_is_warm_up():
     assert found.saving_fraction == approx(0.25, abs=0.02)
 
 
+@pytest.mark.parametrize("saves_us", [(900_000, 50_000), (50_000, 900_000)])
+def test_two_checkpoints_are_a_habit_however_slow_one_was(saves_us):
+    saving = np.zeros(20)
+    saving[[9, 19]] = saves_us
+    found = judged(steps=clock(forward=30_000, other=saving, checkpoint_us=saving))["checkpoint-stall"]
+    assert "takes 5.00 ms of the mean step, and happened in 2 steps" in found.evidence
+
+
 def test_one_checkpoint_is_no_habit():
     saving = [0] * 19 + [900_000]
     assert judged(steps=clock(forward=30_000, other=saving, checkpoint_us=saving)) == {}

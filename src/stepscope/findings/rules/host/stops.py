@@ -14,7 +14,7 @@ from stepscope.link.stacks import Activity
 from stepscope.tables.steps import Floats
 
 HABIT = 2  # Steps with a stop. One recompilation is how torch.compile learns that a size varies.
-_ONE_OFF = 0.75  # One stop with this share of them all is no habit.
+_ONE_OFF = 0.75  # A stop with this share of them all says nothing of the next, so it counts as the second longest.
 IN_THE_MEAN_STEP = ("That takes {cost:time} of the mean step, and happened in {steps:n step} after warm-up.",)
 
 COLLECTIONS = Cause("gc-pause", "Garbage collection stalls the loop", IN_THE_MEAN_STEP)
@@ -51,7 +51,7 @@ def habit(stage: Stage, stops_us: Floats, finding: Finding) -> Iterator[Finding]
     """Gives the finding its cost, if these stops are a habit."""
     costs = stops_us[stage.steps.settled(stage.name)]
     if costs.max() > _ONE_OFF * costs.sum():
-        costs = np.delete(costs, costs.argmax())
+        costs[costs.argmax()] = np.delete(costs, costs.argmax()).max(initial=0)
     if len(paid := np.flatnonzero(costs > 0)) > HABIT:
         costs[paid[0]] = min(costs[paid[0]], np.median(costs[paid[1:]]))  # The first has its own warming up to do.
     if len(paid) >= HABIT:
