@@ -8,6 +8,7 @@ import pickle
 import re
 import sys
 import time
+import traceback
 
 import lightning
 import pytest
@@ -178,15 +179,19 @@ def test_a_folder_that_cannot_be_written_does_not_stop_training(tmp_path, capsys
     assert run.global_step == 7
 
 
+def first_frames():
+    """A frame stands for its thread, since the number of one that ends goes to the next."""
+    return {list(traceback.walk_stack(frame))[-1][0] for frame in sys._current_frames().values()}
+
+
 def test_a_profiler_that_is_gone_leaves_no_thread(tmp_path):
-    before = set(sys._current_frames())
+    before = first_frames()
     run = trainer(PyTorchProfiler(tmp_path, steps=0))
     run.fit(Task(), loader(1))
-    wait_for(lambda: set(sys._current_frames()) - before)
-    ours = set(sys._current_frames()) - before
+    ours = wait_for(lambda: first_frames() - before)
     del run
     gc.collect()
-    assert wait_for(lambda: ours.isdisjoint(sys._current_frames()))
+    assert wait_for(lambda: ours.isdisjoint(first_frames()))
 
 
 @pytest.mark.parametrize(
