@@ -9,11 +9,19 @@ from stepscope.tables.lines import SourceRow
 from stepscope.tables.memory import HeldMemoryRow, OutOfMemoryRow
 from stepscope.tables.ranks import HangRow, RankRow
 from stepscope.tables.stalls import StallRow
-from support.browser import card, cells, choose, settled, view
+from support.browser import card, cells, choose, in_each_browser, settled, view
+from support.commands import stepscope
 from support.pages import clocked_steps, page_of_steps
 
 FILE = "/home/someone/projects/a/very/long/path/" * 4 + "train.py"
 SOURCE = [SourceRow(FILE, 9, "    upload(batch)")]
+CRASH = """
+import torch
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+model(torch.ones(2)).sum().backward()
+raise ValueError
+"""
 
 
 def steps(rank=0):
@@ -58,6 +66,19 @@ def test_what_was_held_when_memory_ran_out(opened, tmp_path):
             shown = card(view(page, title), "Out of memory in train step 10, in forward, in layer body of Net.")
             assert shown.locator("[data-part=activations]").text_content() == "activations5.00 GB50%"
             assert (cells(shown)[0]["Held by"], cells(shown)[0]["Optimizer state"]) == ("body", "2.00 GB")
+
+
+def test_a_crash_in_the_first_step_is_not_blamed_on_the_loop(launched, tmp_path):
+    (tmp_path / "train.py").write_text(CRASH)
+    stepscope("run", "-o", "runs", "train.py", cwd=tmp_path, status=1)
+    (written,) = tmp_path.glob("runs/*/report.html")
+
+    def check(page):
+        main = settled(page, "answer")
+        assert "cut short before any step was seen to end" in card(main, "Headline").text_content()
+        assert "outside any step" in card(main, "Lines").text_content()
+
+    in_each_browser(launched, written.as_uri(), check)
 
 
 def test_stalls_are_of_the_chosen_stage_and_show_their_whole_line(opened, tmp_path):

@@ -114,9 +114,12 @@ def why_no_steps(view: View) -> str:
             "This trace marks no steps and shows no optimizer, so times are for all of it. To see steps, give "
             "torch.profiler a schedule and call its step(), or record with `stepscope run`."
         )
+    by_hand = "the loop inside `with stepscope.profile() as prof:` and end each step with `prof.step()`."
+    if view.about.status in _ENDINGS:
+        return f"The program was cut short before any step was seen to end. If some did, put {by_hand}"
     return (
         "No step was found: nothing shows a loop that calls an nn.Module or updates with a torch.optim optimizer. "
-        "Put the loop inside `with stepscope.profile() as prof:` and end each step with `prof.step()`."
+        f"Put {by_hand}"
     )
 
 

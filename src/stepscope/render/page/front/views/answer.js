@@ -163,7 +163,7 @@ function lines(page, { lines: rows }) {
     rows.length > 0 &&
     card(
       "Lines",
-      "over all of the stage's steps",
+      page.stage ? "over all of the stage's steps" : "outside any step",
       table(
         page,
         rows,
