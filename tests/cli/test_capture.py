@@ -54,6 +54,8 @@ def killed(tmp_path_factory):
     with subprocess.Popen(command, cwd=folder, start_new_session=True, stderr=subprocess.DEVNULL) as job:
         try:
             eventually(lambda: windows() == 1)
+            # A window is written as it ends, and the stages only every so often.
+            eventually(lambda: json.loads((run / "rank-0/about.json").read_text()).get("stages"))
             wrong_stage = call("capture", run, "--stage", "trian", status=2)
             asked = call("capture", folder / "runs")
             eventually(lambda: windows() == 2)
