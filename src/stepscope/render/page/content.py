@@ -48,6 +48,7 @@ _OF_A_RANK: dict[str, Callable[[Scene], Struct]] = {
     "memory": memory_sheet,
     "flops": flops_sheet,
 }
+_RANK_VIEWS = (*_OF_A_RANK, "steps")
 _OF_THE_JOB: dict[str, Callable[[Scene], Struct]] = {"stalls": stalls_sheet, "ranks": ranks_sheet}
 # A rank's sheets read other ranks' rows only of these.
 _SHARED_TABLES = ("findings", "stages", "stalls", "slowdowns", "ranks", "out_of_memory", "held_memory")
@@ -64,6 +65,13 @@ _TIMELINE_BYTES, _MOST_TIMELINES = 10_000_000, 4
 def frame_part(label: str, views: str, report: Struct | None = None) -> bytes:
     """The part that every page starts from. `views` is how their paths under `front/` begin."""
     return pack({"label": label, "views": assets.views(views), "colours": PHASE_COLOURS, "report": report})
+
+
+def _part_of(view: str, scenes: list[Scene], thinning: int = 1) -> bytes:
+    def section(scene: Scene) -> Section:
+        return steps_section(scene, _MOST_STEPS // thinning) if view == "steps" else asdict(_OF_A_RANK[view](scene))
+
+    return pack(*({"stage": scene.stage} | section(scene) for scene in scenes))
 
 
 @dataclass
@@ -83,7 +91,7 @@ class ReportContent:
         rank = next((rank for rank in self._stages if str(rank) == number), None)
         if rank is not None and view == "timeline":
             return self._timeline(rank, MOST_SPANS, _TIMELINE_BYTES)
-        return self._of_a_rank(view, rank) if rank is not None and view in (*_OF_A_RANK, "steps") else None
+        return _part_of(view, self._scenes_of(rank)) if rank is not None and view in _RANK_VIEWS else None
 
     def parts_that_fit(self) -> dict[str, bytes]:
         """The parts for a file: the job's, and those of as many ranks as keep it small enough to mail."""
@@ -92,7 +100,8 @@ class ReportContent:
         for place, rank in enumerate(named | self._stages):
             if rank not in named and (spent > _DETAIL_BYTES or place >= _MOST_DETAILED_RANKS):
                 break
-            own = {f"{view}-{rank}": self._of_a_rank(view, rank, 10 if place else 1) for view in (*_OF_A_RANK, "steps")}
+            scenes = self._scenes_of(rank)
+            own = {f"{view}-{rank}": _part_of(view, scenes, 10 if place else 1) for view in _RANK_VIEWS}
             parts, spent = parts | own, spent + sum(map(len, own.values()))
         parts |= {name: self._of_the_job(name) for name in ("heat", "run", *_OF_THE_JOB)}
         ranks = self._with_timelines()
@@ -127,40 +136,35 @@ class ReportContent:
                 by_rank[row.rank][name].append(row)
         return by_rank
 
-    def _scene(self, tables: Tables, rank: int, stage: str | None, steps: Callable[[int], Steps]) -> Scene:
+    def _scene(self, tables: Tables, rank: int, stage: str | None) -> Scene:
         summary = next((row for row in tables.stages if (row.rank, row.stage) == (rank, stage)), None)
         own = self._rows_by_rank[rank]
         is_detailed = any(own.get(name) for name in DETAIL_TABLES)
         elsewhere = frozenset(name for name in DETAIL_TABLES if not is_detailed and getattr(self.tables, name))
-        return Scene(tables, steps, Options(), rank, stage, summary, shlex.quote(safe_urls(self.path)), elsewhere)
+        path = shlex.quote(safe_urls(self.path))
+        return Scene(tables, self._steps_once, Options(), rank, stage, summary, path, elsewhere)
 
     def _scenes_of(self, rank: int) -> list[Scene]:
         tables = replace(self.tables, **self._rows_by_rank[rank])
-        return [self._scene(tables, rank, stage, self._steps_once) for stage in self._stages[rank]]
+        return [self._scene(tables, rank, stage) for stage in self._stages[rank]]
 
     @cached_property
     def _steps_once(self) -> Callable[[int], Steps]:
         """A long log is read from disk each time that it is asked for."""
         return lru_cache(maxsize=1)(self.steps)
 
-    def _of_a_rank(self, view: str, rank: int, thinning: int = 1) -> bytes:
-        def section(scene: Scene) -> Section:
-            return steps_section(scene, _MOST_STEPS // thinning) if view == "steps" else asdict(_OF_A_RANK[view](scene))
-
-        return pack(*({"stage": scene.stage} | section(scene) for scene in self._scenes_of(rank)))
-
     def _of_the_job(self, name: str) -> bytes:
         if name == "heat":
             return pack(*heat_map_sections(self.tables.stages, self.steps))
         first = self._first
-        scene = self._scene(self.tables, first.rank, first.stage, self.steps)
+        scene = self._scene(self.tables, first.rank, first.stage)
         if name == "frame":
             return frame_part(self.label, "views", summary_sheet(scene, self._stages))
         if name == "run":
             return pack(asdict(run_sheet(scene)))
         rank_of = {stage: rank for rank, own in reversed(self._stages.items()) for stage in own}
         rank_of |= dict.fromkeys(self._stages[first.rank], first.rank)
-        scenes = (self._scene(self.tables, rank, stage, self.steps) for stage, rank in rank_of.items())
+        scenes = (self._scene(self.tables, rank, stage) for stage, rank in rank_of.items())
         return pack(*({"stage": each.stage} | asdict(_OF_THE_JOB[name](each)) for each in scenes))
 
     def _timeline(self, rank: int, most_spans: int, most_bytes: int) -> bytes:

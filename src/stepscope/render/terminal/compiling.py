@@ -61,7 +61,7 @@ def _event(view: View, rows: list[CompilationRow]) -> RenderableType:
         facts += [f"{len(rows):,} times"] * (len(rows) > 1) + [duration(sum(row.duration_us or 0 for row in rows))]
     facts += [CACHE[last.cache]] if last.cache in CACHE else []
     facts += [f"{duration(first.eager_us)} of each step runs eagerly for it"] if first.eager_us else []
-    source = view.source.get((first.file or "", first.line or 0), "").strip() or first.function
+    source = view.text_of(first.file, first.line) or first.function
     lines: list[Cell] = [f"{_place(view, f'{first.file}:{first.line}')}  {source}"] if first.file else []
     lines += [last.reason] if last.reason else []
     return labelled(KINDS[first.kind], [*lines, plain(", ".join(facts), "dim")], width=13)

@@ -58,7 +58,7 @@ def place_of(view: View, row: LineRow) -> str:
     if row.file is None:
         unsampled = "Python's exit, not sampled" if row.part == SHUTDOWN else "not sampled"
         return f"in {short_function(view, row.callee)}" if row.callee else unsampled
-    text = view.source.get((row.file, row.line or 0), "").strip()
+    text = view.text_of(row.file, row.line)
     where = f"{row.file if view.options.full else file_name(row.file)}:{row.line}"
     return f"{where}  {text or row.function}"
 

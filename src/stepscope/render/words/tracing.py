@@ -22,10 +22,11 @@ def about_tracing(view: View) -> str | None:
 
 
 def why_untraced(view: View, steps: int) -> str:
-    if view.steps(view.rank).traced[view.steps(view.rank).in_stage(view.stage or "")].any():
+    log = view.steps(view.rank)
+    if log.traced[log.in_stage(view.stage or "")].any():
         return "The run holds no window of the traced steps, so there are no layers or operators."
     line = "No step was traced, so there are no layers or operators."
-    if any(row.status == "running" for row in view.of_rank(view.tables.ranks)):
+    if view.about.status == "running":
         return f"{line} `stepscope capture` traces some now."
     if any(row.traced_steps for row in view.tables.stages if row.stage == view.stage):
         return f"{line} Other ranks were: choose them with `stepscope run --ranks`."

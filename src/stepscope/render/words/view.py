@@ -89,6 +89,10 @@ class View:
     def about(self) -> RankRow:
         return next(iter(self.of_rank(self.tables.ranks)), RankRow(self.rank, None))
 
+    def text_of(self, file: str | None, line: int | None) -> str:
+        """Empty where the run does not hold the line."""
+        return self.source.get((file or "", line or 0), "").strip()
+
     def of_rank(self, rows: Sequence[_RankRow]) -> list[_RankRow]:
         return [row for row in rows if row.rank == self.rank]
 

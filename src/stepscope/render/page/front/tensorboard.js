@@ -2,6 +2,7 @@
 
 import { masthead, mount } from "./app.js";
 import { fill, h } from "./lib/dom.js";
+import { writeAddress } from "./lib/place.js";
 import { empty, link } from "./lib/widgets.js";
 
 const POLL_MS = 3000;
@@ -10,8 +11,7 @@ const address = (path) => new URL(path, import.meta.url).href;
 
 // TensorBoard makes this frame anew at a reload, so the place goes in its own address, after the tab's name.
 const KEY = "stepscope_place";
-const entries = () => parent.location.hash.slice(1).split("&");
-const placeInAddress = () => new URLSearchParams(new URLSearchParams(entries().join("&")).get(KEY) ?? "");
+const placeInAddress = () => new URLSearchParams(new URLSearchParams(parent.location.hash.slice(1)).get(KEY) ?? "");
 
 /** @returns {Address} */
 function addressOf(run) {
@@ -20,7 +20,10 @@ function addressOf(run) {
     read: placeInAddress,
     fragment(choices) {
       choices.set("run", run);
-      const others = entries().filter((entry) => !entry.startsWith(`${KEY}=`));
+      const others = parent.location.hash
+        .slice(1)
+        .split("&")
+        .filter((entry) => !entry.startsWith(`${KEY}=`));
       return [...others, `${KEY}=${encodeURIComponent(String(choices))}`].join("&");
     },
   };
@@ -54,18 +57,10 @@ export async function render() {
 
   const named = (name) => profiles.find((profile) => profile.name === name);
 
-  function writeRun(method, { name }, choices) {
-    parent.history[method](
-      parent.history.state,
-      "",
-      `${parent.location.href.split("#")[0]}#${addressOf(name).fragment(choices)}`,
-    );
-  }
-
   /** The view and the stage carry over, so that two runs are easy to compare. */
   function choose(profile) {
     const kept = [...placeInAddress()].filter(([key]) => ["view", "stage"].includes(key));
-    writeRun("pushState", profile, new URLSearchParams(kept));
+    writeAddress(addressOf(profile.name), "pushState", new URLSearchParams(kept));
     open(profile);
   }
 
@@ -125,7 +120,7 @@ export async function render() {
     showMenu();
     if (!shown && profiles.length) {
       const first = named(placeInAddress().get("run")) ?? profiles[0];
-      writeRun("replaceState", first, placeInAddress());
+      writeAddress(addressOf(first.name), "replaceState", placeInAddress());
       open(first);
     } else if (!shown)
       say(

@@ -60,7 +60,7 @@ def compiling_sheet(scene: Scene) -> CompilingSheet | Absence:
 
 
 def _event(scene: Scene, row: CompilationRow) -> CompileEvent:
-    source = scene.source.get((row.file or "", row.line or 0), "").strip() or row.function
+    source = scene.text_of(row.file, row.line) or row.function
     return CompileEvent(row, KINDS[row.kind], CACHE.get(row.cache or ""), source)
 
 

@@ -93,9 +93,9 @@ def layers_sheet(scene: Scene) -> LayersSheet | Absence:
         for row in scene.own(tables.layer_work)
     ]
     lines = [
-        LayerLine(row.model, row.layer, row.file, row.line, f"{file_name(row.file)}:{row.line}  {text.strip()}")
+        LayerLine(row.model, row.layer, row.file, row.line, f"{file_name(row.file)}:{row.line}  {text}")
         for row in scene.own(tables.layer_lines)
-        for text in [scene.source.get((row.file, row.line), "")]
+        for text in [scene.text_of(row.file, row.line)]
     ]
     period = scene.period + scene.traced_step
     return LayersSheet(

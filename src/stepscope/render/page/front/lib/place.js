@@ -14,6 +14,11 @@ export const ownAddress = {
   fragment: String,
 };
 
+/** @param {Address} address */
+export function writeAddress({ owner, fragment }, method, choices) {
+  owner.history[method](owner.history.state, "", `${owner.location.href.split("#")[0]}#${fragment(choices)}`);
+}
+
 export class Place {
   /** @param {Address} address */
   constructor(address, signal, onmove) {
@@ -56,12 +61,10 @@ export class Place {
   }
 
   write(method) {
-    const { owner, fragment } = this.address;
     this.stopWaiting();
     this.paidAt = Math.max(this.paidAt, performance.now()) + REST_MS;
-    const address = `${owner.location.href.split("#")[0]}#${fragment(new URLSearchParams(this.choices))}`;
     try {
-      owner.history[method](owner.history.state, "", address);
+      writeAddress(this.address, method, new URLSearchParams(this.choices));
     } catch {
       // A notebook's frame has no address of its own.
     }

@@ -104,6 +104,15 @@ export function table(page, rows, all, { id, sort, search, limit = 50, marked, o
   return h("", box, h(".scrolls", h("table", head, body)), footer);
 }
 
+/**
+ * The options that leave a table only the rows that a finding names, while its evidence of this kind is on show.
+ * @param {Page} page
+ */
+export function onlyEvidence(page, kind, nameOf = (row) => row.name) {
+  const names = page.evidence(kind)?.names;
+  return { marked: names && ((row) => names.includes(nameOf(row))), onlyMarked: true };
+}
+
 function cell(row, column, scale) {
   const value = column.value(row);
   const shown = column.cell ? column.cell(row) : column.format(value);

@@ -118,7 +118,7 @@ function finding(page, found) {
     found.saves && saving(found),
     h(
       ".words",
-      found.source.length > 0 &&
+      hasLine &&
         h(
           ".snippet",
           found.source.map((near) => sourceLine(near, row.line)),

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { count, duration, known, number, percent, perSecond, size } from "../lib/format.js";
-import { names, numbers, table, words } from "../lib/table.js";
+import { names, numbers, onlyEvidence, table, words } from "../lib/table.js";
 import { card, empty, figures, isAbsent, layerLink, split } from "../lib/widgets.js";
 
 /** @type {View<DeviceSheet>} */
@@ -98,7 +98,6 @@ function criticalPath(page, rows) {
  * @param {CopyRow[]} rows
  */
 function copyTable(page, rows) {
-  const evidence = page.evidence("copies");
   return card(
     "Copies",
     "sums over all that was traced",
@@ -113,12 +112,7 @@ function copyTable(page, rows) {
         numbers("Rate", "bytes_per_second", perSecond(size)),
         numbers("Time", "total_us", duration, { bar: "bar" }),
       ],
-      {
-        id: "copies",
-        sort: "Time",
-        marked: evidence && ((row) => evidence.names.includes(row.name)),
-        onlyMarked: true,
-      },
+      { id: "copies", sort: "Time", ...onlyEvidence(page, "copies") },
     ),
   );
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { duration, howMany, known, percent } from "../lib/format.js";
-import { names, numbers, table, words } from "../lib/table.js";
+import { names, numbers, onlyEvidence, table, words } from "../lib/table.js";
 import { card, choice, empty, isAbsent, note } from "../lib/widgets.js";
 
 const LISTS = [
@@ -39,7 +39,6 @@ export default {
  */
 function list(page, of, rows) {
   const isOnHost = NOUNS[of] === "Operator";
-  const evidence = page.evidence(of === "shapes" ? "operators" : of);
   const time = isOnHost ? "Self time" : "Time";
   return table(
     page,
@@ -65,6 +64,6 @@ function list(page, of, rows) {
         help: "Of the device work that it launched, over all that was traced",
       }),
     ],
-    { sort: time, search: true, marked: evidence && ((row) => evidence.names.includes(row.name)), onlyMarked: true },
+    { sort: time, search: true, ...onlyEvidence(page, of === "shapes" ? "operators" : of) },
   );
 }

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { hungRanks } from "../lib/failures.js";
 import { count, duration, known, perSecond, signed, size } from "../lib/format.js";
 import { descending, largest } from "../lib/rows.js";
-import { names, numbers, table, words } from "../lib/table.js";
+import { names, numbers, onlyEvidence, table, words } from "../lib/table.js";
 import { card, caution, choice, empty, isAbsent, legend, link, note, stack, toolbar } from "../lib/widgets.js";
 
 const WHOLE = "whole step";
@@ -123,7 +123,6 @@ function ranksBySteps(page, sheet, grid) {
  * @param {Collective[]} rows
  */
 function collectives(page, rows) {
-  const evidence = page.evidence("collectives");
   return card(
     "Collectives",
     "on the mean rank, in the traced steps",
@@ -142,13 +141,7 @@ function collectives(page, rows) {
         numbers("Bus speed", ({ row }) => row.bus_bytes_per_second, perSecond(size)),
         words("Most often last", ({ row }) => (known(row.last_rank) ? `rank ${row.last_rank}` : null)),
       ],
-      {
-        id: "collectives",
-        sort: "In all",
-        limit: 12,
-        marked: evidence && (({ row }) => evidence.names.includes(row.name)),
-        onlyMarked: true,
-      },
+      { id: "collectives", sort: "In all", limit: 12, ...onlyEvidence(page, "collectives", ({ row }) => row.name) },
     ),
   );
 }
