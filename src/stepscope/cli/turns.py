@@ -1,6 +1,5 @@
 """What `race` and `tune` share: their options, their progress bar and their interrupt."""
 
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from stepscope.errors import StepscopeError
 from stepscope.render.terminal.console import console
 from stepscope.text import printable
 from stepscope.trials.entrant import Crashed, Dropout, OutOfTime
+from stepscope.trials.interrupts import interrupts_deferred
 from stepscope.trials.shield.shield import Protection
 
 INTERRUPTED = 130
@@ -49,16 +49,14 @@ def watching(seconds: int, protection: Protection) -> Iterator[Watch]:
     def tell(text: str) -> None:
         bar.update(task, description=text) if is_live else print(printable(text), file=sys.stderr, flush=True)
 
-    watch, before = Watch(time.monotonic(), tell), signal.signal(signal.SIGTERM, signal.default_int_handler)
+    watch = Watch(time.monotonic(), tell)
     try:
-        with bar:
+        with interrupts_deferred(), bar:
             yield watch
     except KeyboardInterrupt:
         watch.was_interrupted = True
     except Dropout as dropout:
         raise StepscopeError(f"{dropout.sentence} {_advice(dropout, protection)}".strip()) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _advice(dropout: Dropout, protection: Protection) -> str:

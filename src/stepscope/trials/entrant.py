@@ -24,6 +24,7 @@ from stepscope.launch.program import recording_environment
 from stepscope.read.rank_folder import read_about
 from stepscope.record.marks import TRAIN
 from stepscope.record.settings import Settings
+from stepscope.trials.interrupts import raise_if_interrupted
 from stepscope.trials.messages import BRIEFING, Arrival, Briefing, Lap, Options, Order
 from stepscope.trials.shield.shield import Shield
 
@@ -160,6 +161,7 @@ class Entrant:
                 arrivals.append(json.loads(text))
             else:
                 self._waiting.unregister(ready.fd)
+        raise_if_interrupted()
         if not arrivals and (status := self._ward.warden.poll()) is not None:
             raise self._ending(status)
         if not arrivals and time.monotonic() > deadline:

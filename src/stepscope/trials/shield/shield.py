@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepscope.errors import UsageError
+from stepscope.trials.interrupts import interrupts_deferred
 from stepscope.trials.shield.warden import KEEP_CACHES, Orders
 
 # These hold with the network too. A tracker that is told its server in code needs the network to be shut.
@@ -100,6 +101,7 @@ class Shield:
         warden.stdin.flush()
         return Ward(warden, private)
 
+    @interrupts_deferred()
     def why_it_fails(self) -> str | None:
         ward = self.start(["true"], os.environ)
         try:
