@@ -151,6 +151,19 @@ def test_a_line_that_is_queued_for_a_core_does_not_wait(running_us, waits):
     assert rank_findings(run, Tables())[None][0].figures["waits"] is waits
 
 
+@pytest.mark.parametrize("training", [[], [("forward", 100, own(30), own(20))]], ids=["not sampled", "sampled"])
+def test_evaluation_is_on_its_own_call_and_not_on_that_of_the_whole_job(training):
+    steps = clock(24, data=10, forward=[100, 9000] * 12)
+    steps.stage_names.append("eval")
+    steps.stage[1::2] = 1
+    evaluating = [(phase, 100, own(30), own(21), own(line)) for phase, line in (("data", 10), ("forward", 11))]
+    run = recording(steps, *evaluating, ("startup", 100, own(1)), *training, startup=100)
+    tallies = run.accounts[0]["tallies"]
+    tallies[:2] = [each._replace(stage="eval") for each in tallies[:2]]
+    (finding,) = rank_findings(run, Tables())[None]
+    assert (finding.cause.id, finding.frame) == ("frequent-evaluation", own(21))
+
+
 def test_a_line_is_in_the_innermost_layer_that_is_running(tmp_path):
     trace = window(layers=[{"model": "Net", "name": name, "type": "Block"} for name in ("", "head")], forward=100)
     trace.annotation("layer#0 Net", 10, 80)

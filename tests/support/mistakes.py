@@ -210,7 +210,7 @@ def evaluation():
                 model(x)
 
     for _ in range(6):
-        for x in DataLoader(X[:8], 4):
+        for x in DataLoader(X.repeat(2, 1), 256):
             learn(model.train(), optimizer, x)
         model.eval()
         evaluate()  # here

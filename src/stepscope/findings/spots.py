@@ -1,10 +1,12 @@
 """Dear places in the user's code, each as large as one change would mend."""
 
 from collections.abc import Callable, Container, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from stepscope.analysis.lines.samples import Sampled, Samples, cpu_us, grouped, main_callee, total_us
 from stepscope.format.notes import Frame
+from stepscope.format.samples import MAIN, STEPS
 from stepscope.link.stacks import Activity, Stack
 
 Path = tuple[Frame, ...]
@@ -51,8 +53,14 @@ class Spot(NamedTuple):
 
 
 def trunk_of(samples: Samples, needed: list[Sampled]) -> set[Path]:
-    """Every chain of calls that leads to work that is needed. Such a line cannot go as a whole."""
-    paths = {samples.path(row.stack) for row in needed}
+    """Every chain of calls that leads to work that is needed. Such a line cannot go as a whole.
+
+    Work that is brief may have no sample. What calls the last line that all sampled steps share leads to it too.
+    """
+    stacks = {row.stack for row in samples.rows if (row.process, row.part) == (MAIN, STEPS) and row.stack.line}
+    by_depth = map(set, zip(*map(samples.path, stacks), strict=False))
+    shared = tuple(frame for (frame,) in takewhile(lambda frames: len(frames) == 1, by_depth))
+    paths = {shared[:-1], *(samples.path(row.stack) for row in needed)}
     return {path[:end] for path in paths for end in range(1, len(path) + 1)}
 
 
