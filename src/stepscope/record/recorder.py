@@ -105,12 +105,15 @@ class Recorder(Directions):
             return self
         try:
             install()
+            for earlier in process.unclosed.copy():  # As of the other folds of a cross-validation.
+                if earlier is not self:
+                    earlier._recording.rest()
             process.close_at_exit(self)
             if recording.has_started:
                 process.catch_signals()
             recording.set_ending(None)
             recording.follow_this_thread()
-            recording.job.start()
+            recording.wake()
             recording.clock.switch(OTHER, Mark("gap"))
             self._listener = Listener(recording, self._marker, self._fail)
             hook_state.listen(self._listener)
@@ -133,7 +136,7 @@ class Recorder(Directions):
             _process().attached = None
             self._finish(ending_for(error))
             if is_interactive():
-                self._recording.job.sampler.stop()
+                self._recording.rest()
 
     def close(self, error: BaseException | None = None) -> None:
         """Like `detach`, but for good. A joined recorder goes on until its owner closes it."""

@@ -136,6 +136,22 @@ class Recording:
             device.events.drain()
             self._unlogged.extend(device.remaining())
 
+    def rest(self) -> None:
+        """Ends the job's account and our threads, as the process goes on to other work."""
+        if self.job.is_stopped:
+            return
+        self.job.stop()
+        self._background.stop(_PATIENCE_S)
+        self._account_due_s = 0
+        self._write_now()
+        if self.files.log is not None:
+            self.tell("tick")
+
+    def wake(self) -> None:
+        self.job.start()
+        if self.files.log is not None:
+            self._background.start()
+
     def close(self) -> None:
         self._background.stop()
         self.job.close()

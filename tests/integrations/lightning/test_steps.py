@@ -1,8 +1,11 @@
 """The set-ups in which Lightning's own profiler goes wrong, and the others that its trainer allows."""
 
 import copy
+import gc
 import pickle
+import sys
 import time
+from traceback import walk_stack
 
 import lightning
 import pytest
@@ -12,6 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import stepscope
 from stepscope.integrations.lightning import PyTorchProfiler
+from stepscope.record.system.threads import Repeater
 from support.planted import BATCH, DATA_US, FORWARD_US, assert_training, collate, loader, numbers, rows, traced
 from support.tasks import Task, trainer
 
@@ -298,3 +302,47 @@ def test_training_is_unchanged_and_the_trainer_still_pickles(tmp_path):
     fit(tmp_path, loader(11), loader(2), task=profiled, callbacks=Pickling())
     assert all(map(torch.equal, plain.parameters(), profiled.parameters()))
     assert (loop.run, PyTorchProfiler.start) == before
+
+
+def shutdown_us(out):
+    return rows(stepscope.load(out).job, part="shutdown")[0]["total_us"]
+
+
+def test_a_later_training_is_no_part_of_an_earlier_run(tmp_path):
+    def writers():
+        tops = sys._current_frames().values()
+        return sum(any(frame.f_code is Repeater._repeat.__code__ for frame, _ in walk_stack(top)) for top in tops)
+
+    first, second = (trainer(PyTorchProfiler(tmp_path / name)) for name in ("first", "second"))
+    first.fit(Task(), loader(3))
+    before = writers()
+    time.sleep(LONG_S)
+    second.fit(Task(), loader(3))
+    assert writers() <= before
+    ended_us = shutdown_us(tmp_path / "first")
+    assert ended_us > 1e6 * LONG_S
+    time.sleep(LONG_S)
+    del first
+    gc.collect()
+    assert shutdown_us(tmp_path / "first") == ended_us
+
+
+def test_a_trainer_goes_on_after_another(tmp_path):
+    first, second = (trainer(PyTorchProfiler(tmp_path / name)) for name in ("first", "second"))
+    first.fit(Task(), loader(3))
+    second.fit(Task(), loader(2))
+    first.validate(Task(), loader(80), verbose=False)
+    report = stepscope.load(tmp_path / "first")
+    assert {row["stage"]: row["steps"] for row in report.stages} == {"train": 3, "validate": 80}
+    assert any(row["line"] for row in rows(report.lines, stage="validate"))
+
+
+def test_a_notebook_that_idles_is_no_shutdown(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "ps1", ">>> ", raising=False)
+    kept = trainer(PyTorchProfiler(tmp_path))
+    kept.fit(Task(), loader(3))
+    ended_us = shutdown_us(tmp_path)
+    time.sleep(LONG_S)
+    del kept
+    gc.collect()
+    assert shutdown_us(tmp_path) == ended_us

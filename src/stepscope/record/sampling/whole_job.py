@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from stepscope import machine
 from stepscope.format.notes import Frame
@@ -43,6 +43,11 @@ class _BeforeTheClock:
         return time.perf_counter_ns()
 
 
+class _Moment(NamedTuple):
+    unpaused_ns: int
+    since_1970_ns: int
+
+
 def is_interactive() -> bool:
     """A prompt or a notebook lives far longer than any job in it."""
     return hasattr(sys, "ps1") or "ipykernel" in sys.modules
@@ -62,19 +67,30 @@ class WholeJob:
         self.sampler = Sampler(self)
         self._ledger, self._sources = Ledger(), Sources()
         self._began_ns: int | None = None
+        self._end: _Moment | None = None
         self._is_whole_process = self._has_failed = False
         self._inbox: Inbox | None = None
         self._in_window: list[tuple[int, int]] = []
         self._other_frames: set[Frame] = set()
         self._lock = threading.RLock()
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._end is not None
+
     def start(self) -> None:
+        self._end = None
         if self._began_ns is None:
             age_ns = None if is_interactive() or WholeJob._last_pid == os.getpid() else machine.age_ns()
             self._began_ns, self._is_whole_process = self.clock.unpaused_ns() - (age_ns or 0), age_ns is not None
             WholeJob._last_pid = os.getpid()
         if not (self._has_failed or self.is_held):
             self.sampler.start()
+
+    def stop(self) -> None:
+        """Later time is not this job's, unless it starts again."""
+        self.sampler.stop()
+        self._end = self._end or self._now()
 
     def close(self) -> None:
         self.sampler.stop()
@@ -118,11 +134,12 @@ class WholeJob:
         with self._lock:
             self._take_workers_samples()
             tallies, stacks = list(self._ledger.tallies(has_ended)), list(self.stacks.stacks)
-            frames, outside_ns = list(self.stacks.frames), self._outside_ns(has_ended)
+            frames, end = list(self.stacks.frames), self._end or self._now()
+            outside_ns = self._outside_ns(end.unpaused_ns, has_ended)
         return Account(
             pid=os.getpid(),
             began="process" if self._is_whole_process else "recording",
-            ended_ns=time.time_ns() if has_ended else None,
+            ended_ns=end.since_1970_ns if has_ended else None,
             outside_us={part: max(ns, 0) / 1000 for part, ns in outside_ns.items()},
             knows_cpu=self.sampler.knows_cpu,
             slice_steps=self._ledger.slice_steps.copy(),
@@ -158,10 +175,12 @@ class WholeJob:
         for workers, stack, figures in self._inbox.received() if self._inbox else ():
             self._ledger.add_of_worker(workers, self.stacks.number_of(stack), figures)
 
-    def _outside_ns(self, has_ended: bool) -> dict[str, float]:
+    def _now(self) -> _Moment:
+        return _Moment(self.clock.unpaused_ns(), time.time_ns())
+
+    def _outside_ns(self, now_ns: int, has_ended: bool) -> dict[str, float]:
         ledger, began_ns = self._ledger, self._began_ns or 0
-        now_ns = self.clock.unpaused_ns()
-        paused_ns = self.clock.now() - now_ns
+        paused_ns = self.clock.now() - self.clock.unpaused_ns()
         if ledger.first_step_ns is None:
             return {STARTUP: now_ns - began_ns, PROFILER: paused_ns}
         between_ns = ledger.last_step_end_ns - ledger.first_step_ns - ledger.steps_ns

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 
 class UnlistedThread:
@@ -30,7 +31,7 @@ class UnlistedThread:
 
 
 class Repeater:
-    """Does some work after each wait, from `start` until `stop`."""
+    """Does some work after each wait, from each `start` until the next `stop`."""
 
     def __init__(self, work: Callable[[], None], wait_s: Callable[[], float]) -> None:
         self._work, self._wait_s = work, wait_s
@@ -38,8 +39,10 @@ class Repeater:
         self._thread: UnlistedThread | None = None
 
     def start(self) -> None:
-        self._wanted.acquire()
-        self._thread = UnlistedThread(self._repeat)
+        if self._thread is None:
+            self._wanted = threading.Lock()  # An earlier thread ends by taking its own.
+            self._wanted.acquire()
+            self._thread = UnlistedThread(partial(self._repeat, self._wanted))
 
     def stop(self, patience_s: float = 0) -> None:
         thread, self._thread = self._thread, None
@@ -47,8 +50,8 @@ class Repeater:
             self._wanted.release()
             thread.join(patience_s)
 
-    def _repeat(self) -> None:
-        while not self._wanted.acquire(timeout=self._wait_s()):
+    def _repeat(self, wanted: "threading.Lock") -> None:
+        while not wanted.acquire(timeout=self._wait_s()):
             self._work()
             unlist_this_thread()
 
