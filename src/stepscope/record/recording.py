@@ -127,8 +127,7 @@ class Recording:
                 if "ended" in self.files.about and self.windows.open is not None and not device.becomes_idle():
                     self.windows.abandon()
             self.windows.close_file()
-            self._account_due_s = 0
-            self._write_now()
+            self._write_with_account()
 
     def wait_for_device(self) -> None:
         """Only a program that takes turns does this. Every ended step then has its times."""
@@ -142,10 +141,9 @@ class Recording:
             return
         self.job.stop()
         self._background.stop(_PATIENCE_S)
-        self._account_due_s = 0
-        self._write_now()
+        self._write_with_account()
         if self.files.log is not None:
-            self.tell("tick")
+            self.tell("tick")  # Observers flush at a tick, and none will follow.
 
     def wake(self) -> None:
         self.job.start()
@@ -253,6 +251,10 @@ class Recording:
             self._process.termination.hasten(self.last_words)
         if self.windows.look_for_idling():
             self._process.ask_to_close_idle_window()
+
+    def _write_with_account(self) -> None:
+        self._account_due_s = 0
+        self._write_now()
 
     def _write_now(self) -> None:
         if self._writing.acquire(timeout=_PATIENCE_S):

@@ -6,9 +6,7 @@ import json
 import logging
 import pickle
 import re
-import sys
 import time
-import traceback
 
 import lightning
 import pytest
@@ -20,6 +18,7 @@ from stepscope.integrations.lightning import PyTorchAutogradProfiler, PyTorchPro
 from support.planted import BATCH, FORWARD_US, assert_training, loader, mlp, rows, traced
 from support.servers import wait_for
 from support.tasks import QUIET, Task, trainer
+from support.threads import thread_stacks
 
 
 class Annotated(Task):
@@ -181,7 +180,7 @@ def test_a_folder_that_cannot_be_written_does_not_stop_training(tmp_path, capsys
 
 def first_frames():
     """A frame stands for its thread, since the number of one that ends goes to the next."""
-    return {list(traceback.walk_stack(frame))[-1][0] for frame in sys._current_frames().values()}
+    return {stack[-1] for stack in thread_stacks()}
 
 
 def test_a_profiler_that_is_gone_leaves_no_thread(tmp_path):

@@ -5,7 +5,6 @@ import gc
 import pickle
 import sys
 import time
-from traceback import walk_stack
 
 import lightning
 import pytest
@@ -18,6 +17,7 @@ from stepscope.integrations.lightning import PyTorchProfiler
 from stepscope.record.system.threads import Repeater
 from support.planted import BATCH, DATA_US, FORWARD_US, assert_training, collate, loader, numbers, rows, traced
 from support.tasks import Task, trainer
+from support.threads import thread_stacks
 
 LONG_S = 0.2
 
@@ -310,8 +310,7 @@ def shutdown_us(out):
 
 def test_a_later_training_is_no_part_of_an_earlier_run(tmp_path):
     def writers():
-        tops = sys._current_frames().values()
-        return sum(any(frame.f_code is Repeater._repeat.__code__ for frame, _ in walk_stack(top)) for top in tops)
+        return sum(frame.f_code is Repeater._repeat.__code__ for stack in thread_stacks() for frame in stack)
 
     first, second = (trainer(PyTorchProfiler(tmp_path / name)) for name in ("first", "second"))
     first.fit(Task(), loader(3))

@@ -90,7 +90,7 @@ class WholeJob:
     def stop(self) -> None:
         """Later time is not this job's, unless it starts again."""
         self.sampler.stop()
-        self._end = self._end or self._now()
+        self._end = self._now()
 
     def close(self) -> None:
         self.sampler.stop()

@@ -93,9 +93,14 @@ def layers_sheet(scene: Scene) -> LayersSheet | Absence:
         for row in scene.own(tables.layer_work)
     ]
     lines = [
-        LayerLine(row.model, row.layer, row.file, row.line, f"{file_name(row.file)}:{row.line}  {text}")
+        LayerLine(
+            row.model,
+            row.layer,
+            row.file,
+            row.line,
+            f"{file_name(row.file)}:{row.line}  {scene.text_of(row.file, row.line)}",
+        )
         for row in scene.own(tables.layer_lines)
-        for text in [scene.text_of(row.file, row.line)]
     ]
     period = scene.period + scene.traced_step
     return LayersSheet(
